@@ -1,7 +1,8 @@
 """A model runner with no engine, for testing supervision. It speaks `omni_worker.engine.link`.
 
 `run ...` is `omni-worker run` with this file for its engine. Files in $STAND_IN_DIR steer it:
-`requests` holds a count of requests in flight on every replica, and `hold-<stage id>` keeps a stage loading.
+`requests` holds a count of requests in flight on every replica, `hold-<stage id>` keeps a stage loading, and
+`hang` keeps a launcher from returning when its model's process has ended.
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from omni_worker.contract.plan import MASTER_PORT
 from omni_worker.engine.link import HEAD_SOCKET, Api, HeadOrders, HeadState, Mark, Replica, runtime_dir
+from omni_worker.engine.runner_hooks import launch_again_when_unloaded
 
 STEERING = Path(os.environ["STAND_IN_DIR"])
 POD_IP = os.environ["POD_IP"]
@@ -91,18 +93,27 @@ def run_runner():
     # Its parent ends at once, which leaves it to PID 1.
     subprocess.run(["setsid", "--fork", "true"], check=True)
     if "--headless" in sys.argv:
-        Mark.WAITING.write(runtime_dir())
-        head = wait_until(lambda: Mark.ADMITTED.read(runtime_dir()))
+        launch_again_when_unloaded(launch_headless, stage=stage)
     else:
-        head = POD_IP
         run_head()
+        launch(POD_IP, stage)
+
+
+def launch_headless(stage):
+    Mark.WAITING.write(runtime_dir())
+    launch(wait_until(lambda: Mark.ADMITTED.read(runtime_dir())), stage)
+
+
+def launch(head, stage):
+    model = subprocess.Popen(["sleep", "infinity"])
     replica = Replica(stage=stage, address=os.urandom(4).hex())
     tell(head, replica)
     Mark.REGISTERED.write(runtime_dir(), replica.address)
     wait_until(lambda: not (STEERING / f"hold-{stage}").exists())
-    Mark.LOADED.write(runtime_dir(), str(os.getpid()))
+    Mark.LOADED.write(runtime_dir(), str(model.pid))
     tell(head, replica.model_copy(update={"attached": True}))
-    threading.Event().wait()
+    model.wait()
+    wait_until(lambda: not (STEERING / "hang").exists())
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def draw():
 
 
 @pytest.mark.soak
-def test_a_lost_diffusion_worker_is_replaced_under_a_running_head():
+def test_a_diffusion_worker_is_replaced_under_a_running_head_and_outlasts_a_restarted_one():
     sampling = {"temperature": 0.0, "stop_token_ids": [16385], "max_tokens": 300, "detokenize": False}
     sizes = {"max_model_len": 2048, "max_num_batched_tokens": 2048, "default_sampling_params": sampling}
     changes = {
@@ -63,10 +63,17 @@ def test_a_lost_diffusion_worker_is_replaced_under_a_running_head():
         image = draw()
         worker.kill()
         head.wait_obstacle(Reason.WAITING_FOR_STAGE)
-        start("dit")
+        worker = start("dit")
         head.wait_ready(START_SECONDS)
         assert draw() == image
         assert head.metric("omni_stage_restarts_total") == 0
+
+        launcher = worker.runner(1)
+        head.runner(0).kill()
+        eventually(lambda: worker.metric("omni_stage_restarts_total", cause="head_lost") == 1)
+        head.wait_ready(START_SECONDS)
+        assert draw() == image
+        assert worker.runner(1) == launcher
 
 
 @pytest.mark.soak

@@ -171,6 +171,16 @@ def test_a_crashed_engine_child_fails_its_requests_and_is_replaced_alone(pipelin
     assert head.metric("omni_stage_restarts_total") == 0
 
 
+def test_a_restarted_head_gets_its_worker_back_from_the_same_launcher(pipeline):
+    head, vocoder = pipeline.head, pipeline.vocoder
+    launcher, audio = vocoder.runner(1), speak()
+    head.runner(0).kill()
+    eventually(lambda: vocoder.metric("omni_stage_restarts_total", cause="head_lost") == 1)
+    head.wait_ready(START_SECONDS)
+    assert speak() == audio
+    assert vocoder.runner(1) == launcher
+
+
 def test_a_stopping_instance_loses_no_request_and_leaves_no_file(pipeline):
     head, vocoder = pipeline.head, pipeline.vocoder
     with requests.Session() as idle:

@@ -74,11 +74,26 @@ def test_a_killed_worker_and_then_a_killed_head_are_replaced(node):
     head.wait_ready()
     assert head.runner(0) == talker
 
+    launcher = worker.runner(1)
+    (model,) = launcher.children()
     head.kill()
     worker.wait_obstacle(Reason.WAITING_FOR_HEAD)
     head = node.start("head", "talker")
     head.wait_ready()
     assert worker.metric("omni_stage_restarts_total", cause="head_lost") == 1
+    assert worker.runner(1) == launcher
+    assert not model.is_running()
+
+
+def test_a_launcher_that_does_not_wait_for_the_next_head_is_replaced(node):
+    head, worker = node.start_instance()
+    launcher = worker.runner(1)
+    (node.directory / "hang").touch()
+    head.runner(0).kill()
+    eventually(lambda: worker.metric("omni_stage_restarts_total", cause="head_lost") == 1)
+    worker.wait_ready()
+    assert worker.runner(1) != launcher
+    assert not launcher.is_running()
 
 
 def test_crashed_runners_restart_in_place_until_they_loop(node):

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Self
@@ -112,6 +112,27 @@ class Process:
             await asyncio.sleep(_POLL_SECONDS)
         _leaders.discard(self.pid)
         await asyncio.wait([self._reading], timeout=1)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """The command's own process only."""
+        self._child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._child.send_signal(signal.SIGCONT)
+
+    async def kill_descendants(self) -> bool:
+        """Whether all have ended."""
+        deadline = time.monotonic() + _KILL_SECONDS
+        while descendants := [member for member in self._members() if member.pid != self.pid]:
+            if time.monotonic() >= deadline:
+                return False
+            for descendant in descendants:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    descendant.kill()
+            await asyncio.sleep(_POLL_SECONDS)
+        return True
 
     def _members(self) -> list[psutil.Process]:
         found = []

@@ -1,5 +1,6 @@
 """Keeps one stage's model runner alive."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
@@ -11,7 +12,7 @@ from omni_worker.agent import processes, progress
 from omni_worker.agent.command import runner_arguments, runner_environment
 from omni_worker.agent.failure import WorkerError, describe_exit, engine_error, reason_for
 from omni_worker.agent.logs import log_engine_line
-from omni_worker.agent.messages import Phase, RunnerState
+from omni_worker.agent.messages import TICK_SECONDS, Phase, RunnerState
 from omni_worker.agent.processes import Process
 from omni_worker.agent.settings import Settings
 from omni_worker.contract.plan import Stage
@@ -26,6 +27,9 @@ FAILURES_IN_A_ROW: Final = 3
 STEADY_SECONDS: Final = 30
 # Older lines of a runner that has served hold errors that it survived.
 _LINES_OF_A_CRASH: Final = 150
+# These say nothing against a runner's launcher. Keeping it saves importing the engine once more.
+_LAUNCHER_IS_SOUND: Final[frozenset[Cause]] = frozenset({"evicted", "head_lost"})
+_UNLOAD_SECONDS: Final = 10
 
 
 class Runner:
@@ -84,20 +88,24 @@ class Runner:
     async def start(self, model: str) -> None:
         settings = self._settings
         self._directory.mkdir(exist_ok=True)
-        for name in (*Mark, HEAD_SOCKET):
-            (self._directory / name).unlink(missing_ok=True)
+        self._begin()
         connector = connector_environment(
             settings.plan.connector, pod_ip=settings.pod_ip, runtime_dir=self._directory
         )
         arguments = [*settings.engine_command, *runner_arguments(settings, self.stage, model)]
-        self._times, self._oom_kills = {None: time.monotonic()}, processes.oom_kills()
-        self.start_seconds.pop("prove", None)
         self._log.info("starting the %s", "head" if self.is_head else "model runner")
         self._process = await Process.start(
             arguments,
             runner_environment(settings, self.stage, connector),
             partial(log_engine_line, self.stage.name),
         )
+
+    def _begin(self) -> None:
+        for name in (*Mark, HEAD_SOCKET):
+            (self._directory / name).unlink(missing_ok=True)
+        self._marks, self._times, self._watch = {}, {None: time.monotonic()}, None
+        self._oom_kills = processes.oom_kills()
+        self.start_seconds.pop("prove", None)
 
     async def stop(self) -> None:
         process, self._process, self._marks, self._watch = self._process, None, {}, None
@@ -107,7 +115,7 @@ class Runner:
             await process.kill()
 
     async def look(self) -> bool:
-        """Whether the runner had to be stopped. Raises WorkerError if starting it again would not help."""
+        """Whether the runner must be started again. Raises WorkerError if that would not help."""
         process = self._process
         if process is None:
             return False
@@ -125,11 +133,34 @@ class Runner:
         cause = self._condemned
         if cause is None:
             return False
+        if cause in _LAUNCHER_IS_SOUND and await self._unload(process):
+            self._log.warning("unloaded the model runner: %s", cause)
+            self.restarts[cause] += 1
+            return False
         await self.stop()
         if cause == "crashed":
             self._judge_crash(process, process.exit_code if launcher_ended else None)
         self._log.warning("stopped the model runner: %s", self.last_failure if cause == "crashed" else cause)
         self.restarts[cause] += 1
+        return True
+
+    async def _unload(self, process: Process) -> bool:
+        """Ends all of a runner but its launcher. Whether that then waits to be admitted again."""
+        if self.is_head or Mark.REGISTERED not in self._marks:
+            return False
+        # Or it could act on its children's end before it is told why.
+        with process.paused():
+            if not await process.kill_descendants():
+                return False
+            self._begin()
+            process.last_lines.clear()
+            Mark.UNLOADED.write(self._directory)
+        deadline = time.monotonic() + _UNLOAD_SECONDS
+        while Mark.WAITING.read(self._directory) is None:
+            if process.exit_code is not None or time.monotonic() >= deadline:
+                return False
+            await asyncio.sleep(TICK_SECONDS)
+        self._condemned = None
         return True
 
     def _read_marks(self) -> None:

@@ -36,6 +36,8 @@ class Mark(StrEnum):
     REGISTERED = "registered"
     # Holds the id of the process that runs the model.
     LOADED = "loaded"
+    # Written by the agent, which has killed the runner's children. The runner removes it and waits again.
+    UNLOADED = "unloaded"
 
     def write(self, directory: Path, value: str = "") -> None:
         draft = directory / f"{self}.{os.getpid()}"

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Final
@@ -17,7 +18,26 @@ _HANDSHAKE_MINUTES: Final = 7 * 24 * 60
 _WITHOUT_INPUT: Final = frozenset({"WAITING_FOR_CHUNK", "WAITING_FOR_INPUT", "WAITING_FOR_STREAMING_REQ"})
 
 
+def launch_again_when_unloaded(launch: Callable[..., None], **arguments: Foreign) -> None:
+    """`launch` registers, starts the model's process, and returns or raises when that ends."""
+    unloaded = runtime_dir() / Mark.UNLOADED
+    while True:
+        try:
+            launch(**arguments)
+        except Exception:
+            if not unloaded.exists():
+                raise
+        if not unloaded.exists():
+            return
+        unloaded.unlink()
+        # That helper of multiprocessing was one of the children.
+        warnings.filterwarnings("ignore", "resource_tracker: process died unexpectedly")
+
+
 def _register_when_admitted(module: ModuleType) -> None:
+    around(module, "launch_headless_llm_replicas")(launch_again_when_unloaded)
+    around(module, "launch_headless_diffusion_replicas")(launch_again_when_unloaded)
+
     @around(module, "register_stage_with_omni_master")
     def _(original: Callable[..., Foreign], **arguments: Foreign) -> Foreign:
         directory = runtime_dir()
