@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+import psutil
+
 from e2e.commands import CommandError
 
 T = TypeVar("T")
@@ -12,14 +14,14 @@ T = TypeVar("T")
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
 # What a condition raises while the thing that it looks at does not exist or answer yet.
-_NOT_YET = (AssertionError, LookupError, OSError, CommandError)
+_NOT_YET = (AssertionError, LookupError, OSError, CommandError, psutil.NoSuchProcess)
 
 
 def eventually(condition: Callable[[], T | None], timeout: float = 60, *, what: str | None = None) -> T:
     """Poll until `condition` returns something true, and return that.
 
-    A failed assertion, a missing key, a refused connection or a failed command means "not yet".
-    The last of them is shown if time runs out.
+    A failed assertion, a missing key, a refused connection, a failed command or a process that has just
+    ended means "not yet". The last of them is shown if time runs out.
     """
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout

@@ -95,7 +95,9 @@ class Container:
         return psutil.Process(self._process.pid).children()[0]
 
     def runner(self, stage):
-        return next(child for child in self.agent().children() if f"--stage-id={stage}" in child.cmdline())
+        """Waits, because an orphan that the agent has yet to reap has no command line to read."""
+        flag = f"--stage-id={stage}"
+        return eventually(lambda: [child for child in self.agent().children() if flag in child.cmdline()])[0]
 
     def terminate(self):
         self.agent().send_signal(signal.SIGTERM)
