@@ -89,8 +89,20 @@ class Soak:
 
     def kill_worker(self, pipeline: Pipeline) -> float:
         struck = faults.kill_worker(pipeline)
-        self.evict_s = max(self.evict_s, round(time.monotonic() - struck, 1))
+        self._note_eviction(struck)
         return struck
+
+    def cut_off_worker(self, pipeline: Pipeline, tally: Tally) -> float:
+        """The instance must serve meanwhile. The clock starts when the node is back."""
+        with faults.worker_cut_off(pipeline) as struck:
+            self._note_eviction(struck)
+            tally.wait_for_more(REQUESTS_THAT_REACH_EVERY_REPLICA)
+        return time.monotonic()
+
+    def _note_eviction(self, struck: float) -> None:
+        took = round(time.monotonic() - struck, 1)
+        self.evict_s = max(self.evict_s, took)
+        self.say(f"Out of routing in {took} s")
 
     def figures(self) -> dict[str, float]:
         names = ("requests", "failed_planned", "faults", "healed", "evict_s", "leaked_bytes")
@@ -189,7 +201,7 @@ def _lose_node(soak: Soak, pipeline: Pipeline, start: float) -> None:
         cluster.kubectl.run("wait", f"node/{lost}", "--for=condition=Ready", "--timeout=5m")
     soak.faults += 1
     soak.healed += took <= start + HEALING_TARGET_SECONDS
-    soak.say(f"A lost node: whole again in {took:.0f} s (a start takes {start:.0f} s)")
+    soak.say(f"The head's node lost: whole again in {took:.0f} s (a start takes {start:.0f} s)")
 
 
 def speech_faults(soak: Soak) -> None:
@@ -200,6 +212,7 @@ def speech_faults(soak: Soak) -> None:
                 "A killed worker": soak.kill_worker,
                 "A crashed engine child": faults.crash_engine_child,
                 "A stalled edge": faults.stall_edge,
+                "A worker's node cut off": partial(soak.cut_off_worker, tally=tally),
                 "A restarted head": faults.kill_head,
                 "A stuck start": faults.freeze_a_start,
                 "A worker lost during start-up": faults.kill_worker_during_start,

@@ -11,7 +11,7 @@ from e2e.cluster.base import Cluster
 from e2e.cluster.kubectl import Manifest
 from e2e.cluster.lifecycle import OPERATOR_NAMESPACE, RELEASE
 from e2e.support import manifests
-from e2e.support.inspection import engine_processes, routable, signal_processes, sockets
+from e2e.support.inspection import engine_processes, metric, routable, signal_processes, sockets
 from e2e.support.pipeline import START_TIMEOUT_SECONDS, Pipeline
 from e2e.waiting import eventually
 from omni_operator.api import labels
@@ -37,8 +37,7 @@ def spread_speech(name: str) -> Manifest:
 
 
 def head_of(pipeline: Pipeline) -> Manifest:
-    (head,) = (pod for pod in pipeline.pods() if pod["metadata"]["labels"][labels.ROLE] == "head")
-    return head
+    return _head_among(pipeline.pods())
 
 
 def worker_of(pipeline: Pipeline, node: str | None = None) -> Manifest:
@@ -51,7 +50,7 @@ def wait_whole(pipeline: Pipeline) -> None:
 
     def whole() -> bool:
         pods = pipeline.pods()
-        report = pipeline.report(head_of(pipeline))
+        report = pipeline.report(_head_among(pods))
         assert report["ready"], report["obstacle"]
         assert sum(stage["replicas"] for stage in report["stages"]) == len(pods), report["stages"]
         return all(pod["status"]["containerStatuses"][0]["ready"] for pod in pods)
@@ -137,11 +136,30 @@ def stall_edge(pipeline: Pipeline) -> float:
 
 
 @contextmanager
+def worker_cut_off(pipeline: Pipeline) -> Iterator[float]:
+    """Silences the node that has only a vocoder, until the head has given that replica up."""
+    head, evictions = head_of(pipeline), "omni_stage_evictions_total"
+    before = metric(pipeline, head, evictions)
+    try:
+        with _one_replica_leaves(pipeline, worker_of(pipeline, "node2")) as struck:
+            pipeline.cluster.cut_link("node2")
+        yield struck
+        eventually(lambda: metric(pipeline, head, evictions) > before)
+    finally:
+        pipeline.cluster.restore_link("node2")
+
+
+@contextmanager
 def _one_replica_leaves(pipeline: Pipeline, worker: Manifest) -> Iterator[float]:
     head, stage = head_of(pipeline), worker["metadata"]["labels"][labels.STAGE]
     before = routable(pipeline, head, stage)
     yield time.monotonic()
     eventually(lambda: routable(pipeline, head, stage) < before, what="the replica to leave the routing")
+
+
+def _head_among(pods: list[Manifest]) -> Manifest:
+    (head,) = (pod for pod in pods if pod["metadata"]["labels"][labels.ROLE] == "head")
+    return head
 
 
 def _restarts(pod: Manifest) -> int:
