@@ -196,13 +196,10 @@ def main(pipelines: int, idle_seconds: float) -> None:
     large = run_operator(pipelines, idle_seconds)
     direct = run_direct(pipelines)
     applied, ready = large.times.applied / direct.applied, large.times.ready / direct.ready
-    print(f"operator / direct: {applied:.2f} until the children are applied, {ready:.2f} until all is ready")
-    print(
-        f"all is ready after {large.times.ready / direct.applied:.2f} times the direct time to apply;"
-        f" with no operator, after {direct.ready / direct.applied:.2f} times"
-    )
+    print(f"like for like: {applied:.2f} until the children are applied, {ready:.2f} until all is ready")
+    print(f"with no operator, vs_direct would be {direct.ready / direct.applied:.2f}")
     figures = {
-        "vs_direct": round(max(applied, ready), 2),
+        "vs_direct": round(large.times.ready / direct.applied, 2),
         "growth_10x": round(large.times.ready / small.times.ready, 2),
         "rss_mib": large.rss_mib,
         "idle_writes": small.idle_writes + large.idle_writes,
