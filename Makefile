@@ -3,9 +3,12 @@ PYTHON ?= python3
 VENV := .venv/.installed
 RUN := .venv/bin/python -m
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.local/tools/bin:$(PATH)
+ENGINE_VERSIONS = $(shell .venv/bin/python -c 'from omni_worker.contract.engines import RELEASES; print(*RELEASES)')
+# ENGINE_PYTHON names a Python that already has the engine and this project, so that nothing is installed.
+CUDA_PYTHON = $(or $(ENGINE_PYTHON),$(RUN) e2e.gpu.install)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-gpu lint up down images generate bench-connector bench-operator bench-requests bench-router soak
+.PHONY: help demo test test-gpu lint up down images generate bench-connector bench-operator bench-requests bench-router bench-start bench-start-gpu bench-streams review-engine soak
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{printf "%-16s %s\n", $$1, $$2}'
@@ -16,9 +19,8 @@ demo: $(VENV) ## Start a local cluster, install the operator and get speech from
 test: $(VENV) ## Lint, types and every test; or some of them, with ONLY="unit scenarios"
 	@$(RUN) e2e.suite $(ONLY)
 
-# ENGINE_PYTHON names a Python that already has the engine and this project, so that nothing is installed.
 test-gpu: $(if $(ENGINE_PYTHON),,$(VENV)) ## The worker and the engine on this machine's GPU, with no cluster
-	@$(or $(ENGINE_PYTHON),$(RUN) e2e.gpu.install) -m e2e.gpu --model="$(MODEL)" $(ARGS)
+	@$(CUDA_PYTHON) -m e2e.gpu --model="$(MODEL)" $(ARGS)
 
 lint: $(VENV) ## Lint, formatting, types and import rules
 	@$(RUN) e2e.suite lint
@@ -35,7 +37,8 @@ images: $(VENV) ## Build both images, and push them if REGISTRY is set
 
 generate: $(VENV) ## Write the catalog, the CRDs, the API reference and deploy/
 	@$(RUN) e2e.cluster tools
-	$(RUN) e2e.engine python -m omni_operator.catalog.generate
+	for version in $(ENGINE_VERSIONS); do \
+		OMNI_TEST_ENGINE=$$version $(RUN) e2e.engine python -m omni_operator.catalog.generate || exit; done
 	$(RUN) omni_operator.api.generate
 
 bench-connector: $(VENV) ## Measure the connector against the engine's own
@@ -50,6 +53,15 @@ bench-requests: $(VENV) ## Measure the API guard, and what overload and bad requ
 bench-router: $(VENV) ## Measure the router against a Service and HAProxy
 	@$(RUN) benchmarks.router.install
 	@$(RUN) e2e.engine python -m benchmarks.router $(ARGS)
+
+bench-start: $(VENV) ## Measure a start against the bare engine's, and a restart
+	@$(RUN) e2e.engine python -m benchmarks.start --sandboxed $(ARGS)
+
+bench-start-gpu: $(if $(ENGINE_PYTHON),,$(VENV)) ## The same on this machine's GPU, with a cold and a warm compile cache
+	@$(CUDA_PYTHON) -m benchmarks.start --gpu $(ARGS)
+
+bench-streams: $(if $(ENGINE_PYTHON),,$(VENV)) ## Streams that this machine's GPU holds in real time, in each layout
+	@$(CUDA_PYTHON) -m benchmarks.streams $(ARGS)
 
 soak: $(VENV) ## The long tests, then the real engine through planned changes and faults
 	@$(RUN) e2e.suite --soak $(ONLY); long=$$?; $(RUN) e2e.soak && exit $$long

@@ -15,7 +15,6 @@ DEV_BIN = ROOT / ".venv" / "bin"
 
 LOCAL = ROOT / ".local"
 TOOLS = LOCAL / "tools"
-ENGINE = LOCAL / "engine"
 MODELS = LOCAL / "models"
 IMAGES = LOCAL / "images"
 CLUSTER = LOCAL / "cluster"

@@ -17,7 +17,13 @@ _LONGEST_PAUSE_SECONDS = 1.0
 _NOT_YET = (AssertionError, LookupError, OSError, CommandError, psutil.NoSuchProcess)
 
 
-def eventually(condition: Callable[[], T | None], timeout: float = 60, *, what: str | None = None) -> T:
+def eventually(
+    condition: Callable[[], T | None],
+    timeout: float = 60,
+    *,
+    what: str | None = None,
+    longest_pause: float = _LONGEST_PAUSE_SECONDS,
+) -> T:
     """Poll until `condition` returns something true, and return that.
 
     A failed assertion, a missing key, a refused connection, a failed command or a process that has just
@@ -38,7 +44,7 @@ def eventually(condition: Callable[[], T | None], timeout: float = 60, *, what: 
             message = f"Waited {timeout:g} s for {what or _describe(condition)}\nThe last try {last}"
             raise AssertionError(message) from error
         time.sleep(pause)
-        pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+        pause = min(pause * 1.5, longest_pause)
 
 
 def consistently(condition: Callable[[], object], seconds: float, *, what: str | None = None) -> None:

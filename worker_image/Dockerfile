@@ -1,6 +1,7 @@
 # The engine's own image, plus omni-worker, Mooncake and the clients of model stores.
 # Build from the repository's root:
 #   docker build -f worker_image/Dockerfile .
+# For another engine version, add --build-arg BASE_IMAGE=vllm/vllm-omni:v0.32.0rc1.
 ARG BASE_IMAGE=vllm/vllm-omni:v0.30.0
 ARG BUILD_IMAGE=python:3.12-slim-bookworm
 
@@ -33,6 +34,11 @@ RUN python3 -m pip uninstall --yes --quiet \
     && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r /tmp/mooncake.txt
 COPY requirements/worker.txt /tmp/worker.txt
 RUN python3 -m pip install --no-cache-dir --no-deps --require-hashes -r /tmp/worker.txt
+# A pod's root is read-only, so every process would compile each module that has no bytecode again.
+# Some packages ship files that are not valid Python, which fail here and are never imported.
+RUN python3 -c 'import compileall, site; [compileall.compile_dir(each, quiet=2, workers=0) for each in site.getsitepackages()]'
 COPY --from=wheel /src/dist /tmp/dist
 RUN python3 -m pip install --no-cache-dir --no-index --no-deps /tmp/dist/*.whl
+RUN python3 -m omni_worker.engine.inspection \
+    || echo "The models could not be inspected here, so each new pod will do that." >&2
 USER 1000:1000

@@ -11,6 +11,10 @@ workerImage:
   repository: omni-worker
   tag: ""
 
+# Whole image names by `spec.engineVersion`, as in `v0.32: registry.example.com/ml/omni-worker:next`. A version
+# that is not here gets the image above: as it is for v0.30, and with `-v0.32` after the tag for v0.32.
+workerImages: {}
+
 # For the operator's pods and every pipeline's, as `- name: NAME`. Each namespace needs its own copy.
 imagePullSecrets: []
 

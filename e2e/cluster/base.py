@@ -7,7 +7,7 @@ from e2e.cache import digest, exclusively, step
 from e2e.cluster.forwarding import listen_and_forward
 from e2e.cluster.kubectl import Kubectl, Manifest
 from e2e.commands import Argument, Completed, run
-from e2e.engine.install import SITE_PACKAGES
+from e2e.engine.install import ENGINES
 from e2e.images.builders import Builder
 from e2e.images.local import ensure_image, short_name
 from e2e.paths import CLUSTER, MODELS
@@ -21,7 +21,7 @@ VOLUMES = CLUSTER / "volumes"
 
 # The runtime mounts these in every container, so pod specs need no hostPath and can pass `restricted`.
 MODELS_IN_PODS = "/opt/models"
-_CONTAINER_MOUNTS = {"/opt/engine": SITE_PACKAGES, MODELS_IN_PODS: MODELS}
+_CONTAINER_MOUNTS = {"/opt/engines": ENGINES, MODELS_IN_PODS: MODELS}
 
 # Faster than the defaults, so that scenarios about autoscaling and lost nodes take seconds.
 CONTROLLER_MANAGER_SETTINGS = {

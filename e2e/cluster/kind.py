@@ -19,8 +19,9 @@ from e2e.cluster.base import (
 from e2e.cluster.kubectl import Manifest
 from e2e.cluster.tools import KUBERNETES_VERSION, ensure_packages
 from e2e.commands import Argument, run
+from e2e.engine.install import ENGINES
 from e2e.images.builders import Docker
-from e2e.paths import CLONE_ID, ENGINE, LOCAL, MODELS, TOOLS
+from e2e.paths import CLONE_ID, LOCAL, MODELS, TOOLS
 
 _NAME = f"omni-{CLONE_ID}"
 _PREFIX = LOCAL / "kind"
@@ -76,7 +77,7 @@ class KindCluster(Cluster):
 
 def config() -> Manifest:
     mounts = [
-        {"hostPath": str(path), "containerPath": str(path)} for path in (ENGINE, MODELS, TOOLS, VOLUMES)
+        {"hostPath": str(path), "containerPath": str(path)} for path in (ENGINES, MODELS, TOOLS, VOLUMES)
     ]
     workers = [
         {

@@ -16,7 +16,7 @@ from e2e.cluster.tools import ensure_tools
 from e2e.commands import SetupError, run
 from e2e.engine.models import ensure_models
 from e2e.images.builders import docker_answers
-from e2e.images.local import OPERATOR, STAND_IN, WORKER, ensure_image
+from e2e.images.local import OPERATOR, STAND_IN, WORKERS, ensure_image
 from e2e.paths import CHART, CLUSTER, LOGS
 from e2e.waiting import eventually
 
@@ -27,7 +27,7 @@ RELEASE = "omni-operator"
 _PROVIDERS = {provider.name: provider for provider in (KindCluster, EmbeddedCluster)}
 _PROVIDER_FILE = CLUSTER / "provider"
 _COMPLETE_FILE = CLUSTER / "complete"
-_IMAGES = (OPERATOR, WORKER, STAND_IN)
+_IMAGES = (OPERATOR, *WORKERS.values(), STAND_IN)
 _NODE_TIMEOUT_SECONDS = 300
 
 

@@ -1,4 +1,7 @@
-"""`python -m e2e.engine COMMAND...` installs what is missing and runs the command beside the engine."""
+"""`python -m e2e.engine COMMAND...` installs what is missing and runs the command beside the engine.
+
+OMNI_TEST_ENGINE chooses the engine's version.
+"""
 
 import subprocess
 import sys

@@ -3,8 +3,8 @@
 import os
 
 from e2e.commands import Argument
+from e2e.engine.install import CHOSEN, Engine
 from e2e.host import is_root
-from e2e.paths import ENGINE, LOCAL
 
 # For any engine process on a CPU. Pods get theirs from e2e/images/engine/Dockerfile.
 CPU_VARIABLES = {
@@ -41,13 +41,13 @@ def sandboxed(*command: Argument) -> list[str]:
     return ["unshare", *namespaces, "sh", "-ec", _ENTER, "sh", *map(str, command)]
 
 
-def engine_environment() -> dict[str, str]:
+def engine_environment(engine: Engine = CHOSEN) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)
     ours = {
-        "PATH": os.pathsep.join([str(ENGINE / "bin"), os.environ["PATH"]]),
-        "VIRTUAL_ENV": str(ENGINE),
-        "VLLM_CACHE_ROOT": str(LOCAL / "engine-cache"),
+        "PATH": os.pathsep.join([str(engine.root / "bin"), os.environ["PATH"]]),
+        "VIRTUAL_ENV": str(engine.root),
+        "VLLM_CACHE_ROOT": str(engine.root / "cache"),
         "VLLM_HOST_IP": HOST_ADDRESS,
     }
     return inherited | CPU_VARIABLES | ours

@@ -1,9 +1,11 @@
 """A pipeline as plain processes: under `omni-worker` as its pods would run it, or as the bare engine."""
 
+import itertools
 import os
+import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import metadata
@@ -22,12 +24,14 @@ from omni_operator.api.parse import parse_spec
 from omni_operator.render.launch import launch_plan
 from omni_operator.resolve.resolver import resolve
 from omni_worker.contract.plan import API_PORT, STEP_TIMEOUT_VARIABLE, LaunchPlan
-from omni_worker.engine.steps import read_pulses
+from omni_worker.engine import inspection
 from tests.support.agents import AS_PID_1, OMNI_WORKER, Container
 
 START_SECONDS = 900
 STEP_TIMEOUT_SECONDS = 20
 USER_ID = 1000
+# Starts are timed by these looks.
+_LOOK_SECONDS = 0.2
 
 # As in a pod, the instance has a /dev/shm of its own, and no other engine's start makes this one wait.
 _CONFINE = """
@@ -41,7 +45,7 @@ exec "$@"
 """
 
 
-def _confined(directory: Path) -> list[str]:
+def confined(directory: Path) -> list[str]:
     """Goes before a command, to run it as a user who is not root."""
     if Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]:
         # The user may read everything, as the clone or its Python may lie in root's home.
@@ -53,8 +57,8 @@ def _confined(directory: Path) -> list[str]:
 
 
 def _environment(home: Path, address: str) -> dict[str, str]:
-    """Each process compiles from nothing, into its own home."""
-    home.mkdir(parents=True)
+    """Each process compiles into its own home, so only the first start in a directory is cold."""
+    home.mkdir(parents=True, exist_ok=True)
     (home / "lock").touch()
     caches = {"VLLM_CACHE_ROOT": "vllm", "TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
     places = {name: str(home / folder) for name, folder in caches.items()}
@@ -65,9 +69,11 @@ def _environment(home: Path, address: str) -> dict[str, str]:
 class Instance:
     plan: LaunchPlan
     api: Api
-    # By stage name.
+    # By stage name. Stages that share GPUs have the same one.
     containers: dict[str, Container]
     fault_order: Path
+    # Starts one more replica of a stage, in a container of its own and with the head's compile cache.
+    add_replica: Callable[[str], Container]
 
     def wait_ready(self) -> None:
         def ready() -> bool:
@@ -76,46 +82,60 @@ class Instance:
                     raise SetupError(f"{name} has ended:\n{container.output()[-3000:]}")
             return all(container.is_ready() for container in self.containers.values())
 
-        eventually(ready, START_SECONDS, what=f"{self.plan.pipeline} to be ready")
+        eventually(
+            ready, START_SECONDS, what=f"{self.plan.pipeline} to be ready", longest_pause=_LOOK_SECONDS
+        )
 
     def model_process(self, stage: str) -> psutil.Process:
-        """The one that has run the stage's steps. Its pulse has the id that it has in its container."""
-        container = self.containers[stage]
-        (inner_id,) = read_pulses(next(container.directory.glob("omni-worker/stage-*")))
-        processes: list[psutil.Process] = container.agent().children(recursive=True)
-        return next(
-            process
-            for process in processes
-            if f"\t{inner_id}\nNSpgid" in Path(f"/proc/{process.pid}/status").read_text()
-        )
+        number = next(each.id for each in self.plan.stages if each.name == stage)
+        return self.containers[stage].model_process(number)
 
     def restarts(self, stage: str, **labels: str) -> float:
         return float(self.containers[stage].metric("omni_stage_restarts_total", stage=stage, **labels))
 
 
 @contextmanager
-def under_workers(spec: Manifest, directory: Path, subnet: str, logs: Path) -> Iterator[Instance]:
+def under_workers(
+    spec: Manifest, directory: Path, subnet: str, logs: Path, variables: Mapping[str, str] | None = None
+) -> Iterator[Instance]:
     """Returns at once, so that pipelines load together. `subnet` is like 127.0.1."""
     head, order = f"{subnet}.2", directory / "fault"
-    plan = launch_plan(resolve(parse_spec(spec)), pipeline=directory.name, namespace="default")
+    resolved = resolve(parse_spec(spec))
+    plan = launch_plan(resolved, pipeline=directory.name, namespace="default")
     server = plan.server.model_copy(update={"peers_host": None, "args": (f"--host={head}",)})
     plan = plan.model_copy(update={"server": server})
-    command = [*_confined(directory), *OMNI_WORKER]
-    containers = {}
+    command = [*confined(directory), *OMNI_WORKER]
+    addresses = (f"{subnet}.{number}" for number in itertools.count(2))
+
+    def start(stages: Sequence[str], home: Path) -> Container:
+        address = next(addresses)
+        env = _environment(home, address) | injector_environment(order) | dict(variables or {})
+        env[STEP_TIMEOUT_VARIABLE] = str(STEP_TIMEOUT_SECONDS)
+        role = "head" if address == head else "worker"
+        container = Container(
+            directory,
+            plan,
+            role=role,
+            stages=",".join(stages),
+            ip=address,
+            head=head,
+            command=command,
+            env=env,
+        )
+        log = logs / f"{directory.name}-{stages[0]}-{address}.log"
+        log.unlink(missing_ok=True)
+        log.symlink_to(container.directory / "log")
+        stack.callback(_keep_log, container, log)
+        stack.callback(container.kill)
+        return container
+
     with ExitStack() as stack:
-        for stage in plan.stages:
-            address, role = f"{subnet}.{2 + stage.id}", "worker" if stage.id else "head"
-            env = _environment(directory / f"home{stage.id}", address) | injector_environment(order)
-            env[STEP_TIMEOUT_VARIABLE] = str(STEP_TIMEOUT_SECONDS)
-            containers[stage.name] = container = Container(
-                directory, plan, role=role, stages=stage.name, ip=address, head=head, command=command, env=env
-            )
-            log = logs / f"{directory.name}-{stage.name}.log"
-            log.unlink(missing_ok=True)
-            log.symlink_to(container.directory / "log")
-            stack.callback(_keep_log, container, log)
-            stack.callback(container.kill)
-        yield Instance(plan, Api(f"http://{head}:{API_PORT}"), containers, order)
+        containers: dict[str, Container] = {}
+        for number, group in enumerate(resolved.groups):
+            names = [stage.name for stage in group.stages]
+            containers |= dict.fromkeys(names, start(names, directory / f"home{number}"))
+        api = Api(f"http://{head}:{API_PORT}")
+        yield Instance(plan, api, containers, order, lambda stage: start([stage], directory / "home0"))
 
 
 def _keep_log(container: Container, log: Path) -> None:
@@ -135,7 +155,7 @@ class BareEngine:
                 raise SetupError(f"The bare engine has ended:\n{self.log.read_text()[-3000:]}")
             return self.api.get("/health").ok
 
-        eventually(ready, START_SECONDS, what="the bare engine to be ready")
+        eventually(ready, START_SECONDS, what="the bare engine to be ready", longest_pause=_LOOK_SECONDS)
 
 
 @contextmanager
@@ -145,13 +165,16 @@ def bare_engine(spec: Manifest, directory: Path, address: str, logs: Path) -> It
     deploy = yaml.safe_load(bundled.read_text())
     stages = [merged(own, ours["engine"]) for own, ours in zip(deploy["stages"], spec["stages"], strict=True)]
     env = _environment(directory / "home", address)
+    # The engine's cache knows the models, as our image does.
+    if inspection.folder().exists():
+        shutil.copytree(inspection.folder(), Path(env["VLLM_CACHE_ROOT"], "modelinfos"), dirs_exist_ok=True)
     file, log = directory / "deploy.yaml", logs / "bare-engine.log"
     file.write_text(yaml.safe_dump(deploy | spec.get("engine", {}) | {"stages": stages}))
     serve = [sys.executable, "-m", "vllm_omni.entrypoints.cli.main", "serve", spec["model"], "--omni"]
     serve += [f"--deploy-config={file}", f"--host={address}"]
     serve += [f"--stage-init-timeout={START_SECONDS}", f"--init-timeout={START_SECONDS}"]
     with log.open("wb") as output:
-        command = [*AS_PID_1, *_confined(directory), *serve]
+        command = [*AS_PID_1, *confined(directory), *serve]
         process = subprocess.Popen(command, env=os.environ | env, stdout=output, stderr=output)
     try:
         yield BareEngine(Api(f"http://{address}:{API_PORT}"), process, log)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from e2e.cluster.kubectl import Manifest
+from e2e.engine.install import CHOSEN
 from e2e.support import manifests
 from e2e.support.manifests import TALKER
 
@@ -25,6 +26,13 @@ def speech(model: Path, *, on_cpu: bool) -> Manifest:
         "compilation_config": _REPEATABLE,
     }
     return _a_container_each(model, "qwen3_tts", {TALKER: talker, "code2wav": _SMALL_SHARE})
+
+
+def speech_on_one_gpu(model: Path, *, on_cpu: bool) -> Manifest:
+    """The layout of the profile and of the bare engine: the stages share a GPU, and load in turn."""
+    spec = speech(model, on_cpu=on_cpu)
+    talker, vocoder = ({"name": stage["name"], "engine": stage["engine"]} for stage in spec["stages"])
+    return spec | {"stages": [talker, vocoder]}
 
 
 def omni(model: Path, *, on_cpu: bool) -> Manifest:
@@ -56,4 +64,4 @@ def _spec(manifest: Manifest) -> Manifest:
 
 def _a_container_each(model: Path, profile: str, engines: Manifest) -> Manifest:
     stages = [{"name": name, "gpus": 1, "engine": engine} for name, engine in engines.items()]
-    return {"model": str(model), "profile": profile, "stages": stages}
+    return {"model": str(model), "profile": profile, "engineVersion": CHOSEN.version.value, "stages": stages}

@@ -7,9 +7,11 @@ from pathlib import Path
 from e2e.cache import digest, ensure
 from e2e.images.builders import Builder
 from e2e.paths import IMAGES, REQUIREMENTS, ROOT
+from omni_worker.contract.engines import EngineVersion, suffix
 
 OPERATOR = "localhost/omni-operator:dev"
 WORKER = "localhost/omni-worker:dev"
+WORKERS = {version: WORKER + suffix(version) for version in EngineVersion}
 STAND_IN = "localhost/omni-stand-in:dev"
 PAUSE = "localhost/omni-pause:dev"
 _ENGINE = "localhost/omni-engine-cpu:dev"
@@ -42,6 +44,9 @@ def _recipe(image: str, python_image: str) -> _Recipe:
         ]
         arguments = {"BUILD_IMAGE": python_image, "MOONCAKE": "cpu"}
         return _Recipe(ROOT / "worker_image" / "Dockerfile", ROOT, inputs, _ENGINE, arguments)
+    if version := next((version for version, worker in WORKERS.items() if worker == image), None):
+        directory = _HERE / "other_engine"
+        return _Recipe(directory / "Dockerfile", directory, [directory], WORKER, {"ENGINE_VERSION": version})
     directory = _HERE / {_ENGINE: "engine", PAUSE: "pause", STAND_IN: "stand_in"}[image]
     return _Recipe(directory / "Dockerfile", directory, [directory])
 
@@ -64,4 +69,4 @@ def ensure_image(builder: Builder, image: str) -> str:
 
 
 def short_name(image: str) -> str:
-    return image.removeprefix("localhost/").partition(":")[0]
+    return image.removeprefix("localhost/").replace(":dev", "")

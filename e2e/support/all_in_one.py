@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from e2e.commands import SetupError
-from e2e.engine.install import SITE_PACKAGES
+from e2e.engine.install import CHOSEN
 from e2e.engine.models import QWEN3_TTS
 from e2e.engine.sandbox import HOST_ADDRESS
 from e2e.paths import MODELS
@@ -27,7 +27,7 @@ def main(directory: Path) -> None:
     deploy_file = directory / "deploy.yaml"
     # The engine itself lays the demo's settings over its bundled profile.
     overlay = {
-        "base_config": str(SITE_PACKAGES / "vllm_omni" / "deploy" / f"{spec['profile']}.yaml"),
+        "base_config": str(CHOSEN.site_packages / "vllm_omni" / "deploy" / f"{spec['profile']}.yaml"),
         "stages": [{"stage_id": number, **stage["engine"]} for number, stage in enumerate(spec["stages"])],
         **spec["engine"],
     }

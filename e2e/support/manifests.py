@@ -13,11 +13,13 @@ import yaml
 
 from e2e.cluster.base import MODELS_IN_PODS
 from e2e.cluster.kubectl import Manifest
+from e2e.engine.install import CHOSEN
 from e2e.engine.models import GLM_IMAGE, QWEN3_OMNI
-from e2e.images.local import STAND_IN
+from e2e.images.local import STAND_IN, WORKER
 from e2e.paths import ROOT
 from omni_operator.api.base import API_VERSION
 from omni_operator.importer.files import import_file
+from omni_worker.contract.engines import DEFAULT_ENGINE
 
 DEMO = ROOT / "examples" / "demo.yaml"
 SPEECH_SCRIPT = ROOT / "e2e" / "support" / "speech.sh"
@@ -110,7 +112,13 @@ def _tiny(model: str, profile: str, stages: Manifest) -> Manifest:
 
 
 def _pipeline(name: str, defaults: Manifest, fields: Manifest) -> Manifest:
-    spec = merged(defaults, fields)
+    if CHOSEN.version is not DEFAULT_ENGINE:
+        image = defaults.get("image")
+        defaults = defaults | {
+            "engineVersion": CHOSEN.version.value,
+            "image": None if image == WORKER else image,
+        }
+    spec = merged(merged({}, defaults), fields)
     spec["stages"] = [{"name": stage, **settings} for stage, settings in spec["stages"].items()]
     return {
         "apiVersion": API_VERSION,

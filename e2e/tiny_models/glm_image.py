@@ -5,8 +5,6 @@ import transformers
 
 from e2e.tiny_models.parts import ONE_LAYER, WIDTH, byte_vocabulary, write_json
 
-ARCHITECTURES = ("GlmImageForConditionalGeneration",)
-
 _VOCABULARY = 16512
 _IMAGE_CODES = 16384
 # These follow the image codes. The engine hard-codes the id of <eos>.

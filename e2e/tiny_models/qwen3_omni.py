@@ -5,8 +5,6 @@ import transformers
 
 from e2e.tiny_models.parts import CODEC_TOKENS, CODES, ONE_LAYER, TALKER_VOCABULARY, WIDTH, byte_vocabulary
 
-ARCHITECTURES = ("Qwen3OmniMoeForConditionalGeneration",)
-
 # The engine hard-codes these ids, so the vocabulary keeps its real size.
 _VOCABULARY = 151680
 _ROLES = {"user": 872, "system": 8948, "assistant": 77091}

@@ -19,12 +19,6 @@ from e2e.tiny_models.parts import (
     write_json,
 )
 
-ARCHITECTURES = (
-    "Qwen3TTSForConditionalGeneration",
-    "Qwen3TTSTalkerForConditionalGeneration",
-    "Qwen3TTSCode2Wav",
-)
-
 
 @dataclass(frozen=True)
 class Dimensions:
@@ -98,7 +92,7 @@ def _config(size):
     groups, width = {"num_code_groups": size.code_groups}, size.talker["hidden_size"]
     return {
         "model_type": "qwen3_tts",
-        "architectures": [ARCHITECTURES[0]],
+        "architectures": ["Qwen3TTSForConditionalGeneration"],
         "tts_model_type": "custom_voice",
         "tts_model_size": "1b7",
         "tokenizer_type": "qwen3_tts_tokenizer_12hz",

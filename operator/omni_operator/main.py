@@ -13,6 +13,7 @@ from kubernetes.aio.config import ConfigException
 from omni_operator.controller import process, telemetry
 from omni_operator.metrics.command import metrics_api
 from omni_operator.render.settings import DEFAULT_ROUTER_IMAGE, DEFAULT_WORKER_IMAGE, Installation
+from omni_worker.contract.engines import EngineVersion
 
 _NAMESPACE_FILE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # Parsed JSON is most of what is allocated, and it holds no cycles for the collector to find.
@@ -24,6 +25,13 @@ def _namespace(text: str) -> str:
     if not _NAMESPACE_NAME.fullmatch(text):
         raise ValueError(f"{text!r} is not a namespace's name. Give one name, with no pattern or comma.")
     return text
+
+
+def _image_for_version(text: str) -> tuple[EngineVersion, str]:
+    version, _, image = text.partition("=")
+    if version not in list(EngineVersion) or not image:
+        raise ValueError(f"{text!r} is not VERSION=IMAGE. The versions are {', '.join(EngineVersion)}.")
+    return EngineVersion(version), image
 
 
 def _pod_namespace() -> str | None:
@@ -54,6 +62,14 @@ main.add_command(metrics_api)
     help="Default: the pod's service account, or else kubectl's configuration.",
 )
 @click.option("--worker-image", default=DEFAULT_WORKER_IMAGE, help="For pipelines that name no image.")
+@click.option(
+    "--worker-image-for",
+    "worker_images",
+    type=_image_for_version,
+    metavar="VERSION=IMAGE",
+    multiple=True,
+    help="For an engine version. May be repeated. Default: --worker-image, with `-VERSION` after its tag.",
+)
 @click.option("--router-image", default=DEFAULT_ROUTER_IMAGE, help="For routers. It is the operator's own.")
 @click.option(
     "--image-pull-secret",
@@ -86,6 +102,7 @@ def run(
     namespaces: tuple[str, ...],
     kubeconfig: Path | None,
     worker_image: str,
+    worker_images: tuple[tuple[EngineVersion, str], ...],
     router_image: str,
     image_pull_secrets: tuple[str, ...],
     priority_class: str | None,
@@ -105,6 +122,7 @@ def run(
     options = process.Options(
         installation=Installation(
             worker_image=worker_image,
+            worker_images=dict(worker_images),
             router_image=router_image,
             image_pull_secrets=image_pull_secrets,
             priority_class=priority_class,

@@ -40,6 +40,7 @@ def _kept(pattern: str, lookup: str) -> Route:
 
 
 _VIDEO: Final = "/v1/videos/{video_id}"
+_RESTORATION: Final = "/v1/seedvr2/restore-long/{job_id}"
 _RESPONSE: Final = "/v1/responses/{response_id}"
 _SESSION: Final = "/v1/realtime/sessions/{session_id}"
 _PLAIN_POSTS: Final = (
@@ -101,6 +102,7 @@ _ROUTES: Final = {
         Route(VIDEOS, Retry.UNSENT, first_name_only=True),
         Route("/v1/audio/voices", Retry.UNSENT),
         Route("/v1/realtime/sessions", Retry.UNSENT),
+        Route("/v1/seedvr2/restore-long", Retry.UNSENT),
         *(_kept(f"{_SESSION}/{verb}", f"{_SESSION}/status") for verb in ("step", "reset", "close")),
         _kept(f"{_RESPONSE}/cancel", _RESPONSE),
     ),
@@ -111,8 +113,14 @@ _ROUTES: Final = {
         _kept(f"{_VIDEO}/content", _VIDEO),
         _kept(f"{_SESSION}/status", f"{_SESSION}/status"),
         _kept(_RESPONSE, _RESPONSE),
+        _kept(_RESTORATION, _RESTORATION),
+        _kept(f"{_RESTORATION}/content", _RESTORATION),
     ),
-    "DELETE": (Route("/v1/audio/voices/{name}", Retry.UNSENT), _kept(_VIDEO, _VIDEO)),
+    "DELETE": (
+        Route("/v1/audio/voices/{name}", Retry.UNSENT),
+        _kept(_VIDEO, _VIDEO),
+        _kept(_RESTORATION, _RESTORATION),
+    ),
     SOCKET: tuple(map(Route, _SOCKETS)),
 }
 _PLACEHOLDER: Final = re.compile(r"\{\w+\}")

@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.waiting import eventually
 from omni_worker.contract.report import Report
+from omni_worker.engine.link import Mark
 
 OMNI_WORKER = (sys.executable, "-c", "from omni_worker.main import main; main()")
 AS_PID_1 = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *(["-r"] if os.getuid() else []))
@@ -98,6 +99,15 @@ class Container:
         """Waits, because an orphan that the agent has yet to reap has no command line to read."""
         flag = f"--stage-id={stage}"
         return eventually(lambda: [child for child in self.agent().children() if flag in child.cmdline()])[0]
+
+    def model_process(self, stage):
+        """The one that runs the model. Its mark has the id that it has in the container."""
+        inner_id = eventually(lambda: Mark.LOADED.read(self.directory / "omni-worker" / f"stage-{stage}"))
+        return next(
+            process
+            for process in self.agent().children(recursive=True)
+            if f"\t{inner_id}\nNSpgid" in Path(f"/proc/{process.pid}/status").read_text()
+        )
 
     def terminate(self):
         self.agent().send_signal(signal.SIGTERM)

@@ -1,5 +1,6 @@
 """From a manifest to what the engine is given, by the way that a real pod takes."""
 
+from e2e.engine.install import CHOSEN
 from omni_operator.api.base import API_VERSION
 from omni_operator.render.preview import preview
 from omni_operator.render.settings import Installation
@@ -8,6 +9,7 @@ from omni_worker.contract.plan import LaunchPlan
 
 def rendered(spec, name="voice", namespace="default"):
     metadata = {"name": name, "namespace": namespace}
+    spec = {"engineVersion": CHOSEN.version.value} | spec
     manifest = {"apiVersion": API_VERSION, "kind": "OmniPipeline", "metadata": metadata, "spec": spec}
     return preview(manifest, Installation())
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import requests
 
+from e2e.engine.install import CHOSEN
 from e2e.engine.models import QWEN3_TTS
 from e2e.paths import MODELS
 from e2e.support import manifests
@@ -43,6 +44,7 @@ def _stage(id_, name, kind, length, **engine):
 
 TTS = LaunchPlan(
     pipeline="tts",
+    engine_version=CHOSEN.version,
     model=Model(source=str(MODELS / QWEN3_TTS), offline=True),
     server=Server(served_model_names=("tts",), max_connection_age_seconds=300, peers_host="127.0.0.99"),
     engine={"pipeline": "qwen3_tts", "model_runner": "v1", "async_chunk": True},

@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 from omni_worker.contract.plan import MASTER_PORT
+from omni_worker.engine import warm
 from omni_worker.engine.link import HEAD_SOCKET, Api, HeadOrders, HeadState, Mark, Replica, runtime_dir
 from omni_worker.engine.runner_hooks import launch_again_when_unloaded
 
@@ -87,6 +88,11 @@ def tell(head, replica):
 
 def run_runner():
     stage = int(next(word for word in sys.argv if word.startswith("--stage-id=")).partition("=")[2])
+    if warm.obstacle():
+        Mark.IMPORTED.write(runtime_dir())
+    else:
+        warm.fork_launchers()
+    Mark.CLEARED.wait(runtime_dir())
     print(f"INFO says {os.environ.get('SAYS')}")
     if error := os.environ.get("FAILS_WITH"):
         sys.exit(print(error))
@@ -101,7 +107,7 @@ def run_runner():
 
 def launch_headless(stage):
     Mark.WAITING.write(runtime_dir())
-    launch(wait_until(lambda: Mark.ADMITTED.read(runtime_dir())), stage)
+    launch(Mark.ADMITTED.wait(runtime_dir()), stage)
 
 
 def launch(head, stage):

@@ -45,6 +45,9 @@ spec:
             - --port=8080
             - --own-namespace=$(POD_NAMESPACE)
             - --worker-image=$(WORKER_IMAGE)
+            {{- range $version, $image := .Values.workerImages }}
+            - {{ printf "--worker-image-for=%s=%s" $version $image | quote }}
+            {{- end }}
             - --router-image=$(ROUTER_IMAGE)
             {{- with include "omni.priorityClass" . }}
             - --priority-class={{ . }}

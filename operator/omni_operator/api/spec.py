@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 
 from omni_operator.api.base import ApiModel, Manifest
 from omni_operator.api.quantity import QUANTITY_PATTERN
+from omni_worker.contract.engines import DEFAULT_ENGINE, EngineVersion
 from omni_worker.contract.plan import API_PORT, ConnectorType, Implementation, Protocol, StageKind
 
 _DNS_NAME: Final = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
@@ -290,6 +291,8 @@ class PipelineSpec(ApiModel):
     """Volumes that outlive pods."""
     profile: Text | None = None
     """One of the engine's bundled deploy files, which the rest overrides. Default: found from `model`."""
+    engine_version: EngineVersion = DEFAULT_ENGINE
+    """The version of vLLM-Omni, which chooses the catalog and the default image. A change is a rollout."""
     catalog_checks: CatalogChecks = CatalogChecks.ENFORCE
     """`Warn` admits keys and pipelines that the catalog does not know, for an image with a newer engine."""
     served_model_names: Annotated[list[Text], Field(max_length=64)] = []
@@ -305,7 +308,7 @@ class PipelineSpec(ApiModel):
     voices: ClaimRef | None = None
     """Keeps uploaded voices, for all instances and through rollouts."""
     image: Text | None = None
-    """The worker image. Default: the chart's."""
+    """The worker image. Default: the chart's for `engineVersion`."""
     pod_template: Manifest | None = None
     """A partial pod merged over every stage's pod. The container name `worker` means each stage container."""
     replicas: Annotated[int, Field(ge=0, le=1000)] = 1

@@ -29,6 +29,9 @@ DEEP_MERGED_KEYS: Final = frozenset(
         "engine_args",
     }
 )
+MPS: Final = "cuda_mps"
+KV_TRANSFER: Final = "kv_transfer_config"
+_RUNNER: Final = "model_runner"
 _MAX_REPLICAS: Final = 1000
 
 # YAML reads a key with nothing after it as null.
@@ -128,14 +131,16 @@ def without_nulls(settings: Settings) -> Settings:
 def read_deployment(file: DeployFile, *, platform: str, declared_keys: Set[str]) -> Deployment:
     section = file.platforms.get(platform, _Platform())
     overrides = {stage.stage_id: stage for stage in section.stages}
-    runner = {key: value for key, value in section.others.items() if key == "model_runner"}
+    of_platform = {key: value for key, value in section.others.items() if key in (_RUNNER, MPS)}
+    stages = {s.stage_id: _stage_values(s, overrides.get(s.stage_id), declared_keys) for s in file.stages}
+    if of_platform.get(_RUNNER) == "v1":
+        # A platform that falls back to v1 takes along the stages that ask for v2.
+        for number in stages.keys() - {n for n, override in overrides.items() if _RUNNER in override.others}:
+            stages[number].settings.pop(_RUNNER, None)
     return Deployment(
         streaming=file.async_chunk,
-        settings=without_nulls(file.others | runner),
-        stages={
-            stage.stage_id: _stage_values(stage, overrides.get(stage.stage_id), declared_keys)
-            for stage in file.stages
-        },
+        settings=without_nulls(file.others | of_platform),
+        stages=stages,
         links=_links(file),
     )
 

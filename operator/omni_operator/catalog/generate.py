@@ -19,9 +19,8 @@ from vllm.config import CacheConfig, SchedulerConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm_omni.config import omni_config, stage_config
 from vllm_omni.config.pipeline_registry import OMNI_PIPELINES
-from vllm_omni.diffusion.data import OmniDiffusionConfig
+from vllm_omni.diffusion.data import DiffusionParallelConfig, OmniDiffusionConfig
 from vllm_omni.inputs.data import OmniDiffusionSamplingParams
-from vllm_omni.model_executor.models.qwen3_omni.pipeline import QWEN3_OMNI_PIPELINE
 
 from omni_operator.api.base import Manifest
 from omni_operator.api.names import stage_name
@@ -31,8 +30,9 @@ from omni_operator.catalog.generate_flags import (
     unfit_plain_keys,
     unread_overrides,
 )
-from omni_operator.catalog.generate_limits import with_limits
-from omni_operator.catalog.load import DATA_PATH
+from omni_operator.catalog.generate_limits import stated, with_limits
+from omni_operator.catalog.load import data_path
+from omni_worker.contract.engines import RELEASES
 from omni_worker.contract.plan import StageKind
 
 _PACKAGE: Final = Path(vllm_omni.__file__).parent
@@ -41,8 +41,6 @@ _KINDS: Final = {
     "llm_generation": StageKind.GENERATION,
     "diffusion": StageKind.DIFFUSION,
 }
-# The registry has a function for these, which needs a checkpoint.
-_CHOSEN_BY_CHECKPOINT: Final = {"qwen3_omni_moe": QWEN3_OMNI_PIPELINE}
 # Files that neither name a pipeline nor start with the name of one, or of its default file.
 _PIPELINE_BY_FILE: Final = {
     "breeze_tts": "breeze",
@@ -56,10 +54,19 @@ _LOOKUP: Final = re.compile(r"cfg|config|connector|extra|_(int|bool|float)")
 _TYPE_NAMES: Final = {bool: "bool", int: "int", float: "float", str: "str", dict: "dict"}
 
 
+def registered_pipeline(key: str) -> Any:
+    """A few entries are functions that pick by the checkpoint. The usual pick has the key's name."""
+    entry = OMNI_PIPELINES[key]
+    if not callable(entry):
+        return entry
+    beside = vars(sys.modules[entry.__module__]).values()
+    return next(
+        one for one in beside if isinstance(one, stage_config.PipelineConfig) and one.model_type == key
+    )
+
+
 def catalog_text() -> str:
-    pipelines = {
-        key: _CHOSEN_BY_CHECKPOINT[key] if callable(entry) else entry for key, entry in OMNI_PIPELINES.items()
-    }
+    pipelines = {key: registered_pipeline(key) for key in OMNI_PIPELINES}
     files = _files(pipelines)
     llm_keys, diffusion_keys = _llm_keys(), _diffusion_keys()
     actions = serve_actions()
@@ -69,7 +76,11 @@ def catalog_text() -> str:
         "files": files,
         "pipeline_keys": {
             "types": _types(_names(stage_config.DeployConfig) - _STRUCTURAL_KEYS, stage_config.DeployConfig),
-            "nested": {"duplex_session": sorted(_names(stage_config.DuplexSessionRuntimeConfig))},
+            "nested": {
+                key: sorted(_names(hint))
+                for key, hint in typing.get_type_hints(stage_config.DeployConfig).items()
+                if dataclasses.is_dataclass(hint)
+            },
         },
         "llm_keys": with_limits(llm_keys, diffusion=False),
         "diffusion_keys": with_limits(diffusion_keys, diffusion=True),
@@ -84,7 +95,19 @@ def catalog_text() -> str:
         "default_llm_capacity": SchedulerConfig.DEFAULT_MAX_NUM_SEQS,
         "default_diffusion_capacity": OmniDiffusionConfig.max_num_seqs,
     }
-    return _one_entry_per_line(catalog)
+    abilities = {
+        "settles_streaming": hasattr(stage_config, "update_deploy_config_async_chunk_enabled"),
+        "gathers_beside_ulysses": _gathers_beside_ulysses(),
+    }
+    return _one_entry_per_line(catalog | stated(abilities))
+
+
+def _gathers_beside_ulysses() -> bool:
+    try:
+        DiffusionParallelConfig(ulysses_degree=2, allgather_degree=2)
+    except (AssertionError, ValueError):
+        return False
+    return True
 
 
 def _one_entry_per_line(catalog: Manifest) -> str:
@@ -128,6 +151,7 @@ def _topology(key: str, pipeline: Any, files: Manifest) -> Manifest:
         "default_profile": Path(default).stem if default else min(own, key=len, default=None),
         "loads_default": bool(default),
         "makes_video": any(stage.final_output_type == "video" for stage in pipeline.stages),
+        **stated({"streams_alone": getattr(pipeline, "single_stage_async_chunk", False)}),
         "aliases": [[flag, *target] for flag, target in pipeline.stage_cli_aliases.items()],
         "stages": [
             {
@@ -225,4 +249,5 @@ def _looked_up_keys(source: str) -> Iterable[str]:
 
 
 if __name__ == "__main__":
-    DATA_PATH.write_text(catalog_text())
+    (installed,) = (known for known, release in RELEASES.items() if release == version("vllm-omni"))
+    data_path(installed).write_text(catalog_text())

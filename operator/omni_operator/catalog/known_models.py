@@ -1,11 +1,14 @@
 """Hub ids from the engine's list of supported models, and the profile that serves each."""
 
 import re
+from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import Final
 
 from omni_operator.api.sources import hub_id
+from omni_operator.catalog.load import engine_in_use
 from omni_operator.catalog.model import DIFFUSION_PROFILE
+from omni_worker.contract.engines import EngineVersion
 
 _VIDEO_MODELS: Final = (
     "BBBBruce/SANA-WM_bidirectional-stage1-diffusers",
@@ -176,16 +179,45 @@ FAMILIES_THAT_OPEN_FILES: Final = frozenset(
     )
 )
 
+# Those of the default engine version.
 KNOWN_MODELS: Final = {model: profile for profile, models in _MODELS_BY_PROFILE.items() for model in models}
+_KANDINSKY: Final = "kandinskylab/Kandinsky-6.0-Pro-5s-Diffusers"
+# What each later version adds to them. None is for a model that it no longer has.
+_CHANGES: Final[dict[EngineVersion, dict[str, str | None]]] = {
+    EngineVersion.V0_32: {
+        "HiDream-ai/HiDream-I1-Full": None,
+        "lerobot/pi05_base": None,
+        _KANDINSKY: DIFFUSION_PROFILE,
+        "m-a-p/YuE2-3B": "yue2",
+        "vibevoice/VibeVoice-1.5B-hf": "vibevoice",
+    }
+}
+_MODELS: Final = {
+    version: {
+        model: profile for model, profile in (KNOWN_MODELS | _CHANGES.get(version, {})).items() if profile
+    }
+    for version in EngineVersion
+}
+_OF_ANY_VERSION: Final = {model: profile for models in _MODELS.values() for model, profile in models.items()}
 # The hub ignores case in ids.
-_BY_FOLDED_ID: Final = {model.casefold(): profile for model, profile in KNOWN_MODELS.items()}
-_BY_NAME: Final = {model.casefold().rpartition("/")[2]: model for model in KNOWN_MODELS}
+_BY_FOLDED_ID: Final = {model.casefold(): model for model in _OF_ANY_VERSION}
+_BY_NAME: Final = {model.casefold().rpartition("/")[2]: model for model in _OF_ANY_VERSION}
 _LEAST_WORD: Final = 4
 _ALIKE: Final = 0.8
 
 
+def models_in_use() -> Mapping[str, str]:
+    """The profile of each model that the engine version in use has."""
+    return _MODELS[engine_in_use()]
+
+
 def profile_for(model: str) -> str | None:
-    return _BY_FOLDED_ID.get(hub_id(model).casefold())
+    return models_in_use().get(_BY_FOLDED_ID.get(hub_id(model).casefold(), ""))
+
+
+def versions_with(model: str) -> list[EngineVersion]:
+    known = _BY_FOLDED_ID.get(hub_id(model).casefold())
+    return [version for version, models in _MODELS.items() if known in models]
 
 
 def likely_model(model: str) -> str | None:
@@ -198,13 +230,13 @@ def likely_model(model: str) -> str | None:
 
 def likely_profile(model: str) -> str | None:
     """The profile of the known model whose name a path or a fine-tune's id contains."""
-    return KNOWN_MODELS.get(likely_model(model) or "")
+    return models_in_use().get(likely_model(model) or "")
 
 
 def misspelt_model(model: str) -> str | None:
     """The known id that differs by a slip in one long word. Any other difference may be another model."""
     words = _words(model)
-    for known in KNOWN_MODELS:
+    for known in models_in_use():
         if len(words) == len(own := _words(known)):
             changed = [(one, other) for one, other in zip(words, own, strict=True) if one != other]
             if len(changed) <= 1 and all(_is_a_slip(*pair) for pair in changed):
@@ -213,7 +245,7 @@ def misspelt_model(model: str) -> str | None:
 
 
 def makes_video(model: str) -> bool:
-    return likely_model(hub_id(model)) in _VIDEO_MODELS
+    return likely_model(hub_id(model)) in (*_VIDEO_MODELS, _KANDINSKY)
 
 
 def _words(model: str) -> list[str]:
@@ -227,7 +259,9 @@ def _is_a_slip(word: str, meant: str) -> bool:
 
 def _is_whole(name: str, text: str) -> bool:
     """More words may follow a name, but not a version, nor where they tell two pipelines apart."""
-    profile = KNOWN_MODELS[_BY_NAME[name]]
-    has_kin = any(other.startswith(name) and KNOWN_MODELS[one] != profile for other, one in _BY_NAME.items())
+    profile = _OF_ANY_VERSION[_BY_NAME[name]]
+    has_kin = any(
+        other.startswith(name) and _OF_ANY_VERSION[one] != profile for other, one in _BY_NAME.items()
+    )
     found = re.search(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9]|[-_.]v?\d)", text)
     return bool(found) and not has_kin and len(_words(name)) > 1

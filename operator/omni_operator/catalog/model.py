@@ -68,6 +68,8 @@ class Topology:
     # Whether the bare engine loads that profile when it is given no deploy file.
     loads_default: bool = False
     makes_video: bool = False
+    # Its one stage streams its own output, and does not start otherwise.
+    streams_alone: bool = False
     # Flags that mean another key of one stage here: the flag's name, the stage's id, and the key.
     aliases: tuple[tuple[str, int, str], ...] = ()
 
@@ -191,6 +193,10 @@ class Catalog:
     unfit_plain_keys: Mapping[str, Literal["dropped", "refused"]] = field(default_factory=dict)
     # Keys that the engine ignores in `--stage-overrides`, for a stage that is not a diffusion one.
     unread_overrides: frozenset[str] = frozenset()
+    # Where a file cannot stream, the engine turns streaming off. Otherwise it refuses the file.
+    settles_streaming: bool = False
+    # `allgather_degree` may go with `ulysses_degree`.
+    gathers_beside_ulysses: bool = False
 
     @property
     def profiles(self) -> list[str]:

@@ -28,7 +28,7 @@ _ANSWER_IT: Final = {
 }
 # Nothing but its name says what a diffusion model makes.
 _DIFFUSION_KINDS: Final = {
-    "video": re.compile(r"video|[ti]2v|\bwan\d|\bltx|helios", re.I),
+    "video": re.compile(r"video|[ti]2v|\bwan\d|\bltx|helios|kandinsky-6", re.I),
     "sound": re.compile(r"audio", re.I),
 }
 

@@ -4,10 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from omni_operator.catalog.deploy import DeployFile, Deployment, Link, StageValues, read_deployment
-from omni_operator.catalog.load import load_catalog
+from omni_operator.catalog.deploy import (
+    KV_TRANSFER,
+    MPS,
+    DeployFile,
+    Deployment,
+    Link,
+    StageValues,
+    read_deployment,
+)
+from omni_operator.catalog.load import engine_in_use, load_catalog
 from omni_operator.catalog.model import DIFFUSION_PROFILE, DIFFUSION_TOPOLOGY, StageTopology, Topology
 from omni_operator.catalog.parallel import world_size
+from omni_worker.contract.engines import EngineVersion
 from omni_worker.contract.plan import Settings
 
 _Replicas = list[tuple[str, ...]]
@@ -34,6 +43,8 @@ class ProfileStage:
     env: Mapping[str, str]
     seat: Seat
     replicas: int
+    # More than `replicas` where the file puts several on one GPU.
+    replicas_in_file: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +57,21 @@ class Profile:
     stages: Mapping[str, ProfileStage]
     # The model settings of each edge that the file wires, by source and target.
     wiring: Mapping[tuple[int, int], Settings]
+    # The file asks for NVIDIA's Multi-Process Service.
+    mps: bool = False
+
+
+def load_profile(name: str, platform: str = "cuda") -> Profile:
+    return _load_profile(name, platform, engine_in_use())
 
 
 @cache
-def load_profile(name: str, platform: str = "cuda") -> Profile:
+def _load_profile(name: str, platform: str, version: EngineVersion) -> Profile:
     if name == DIFFUSION_PROFILE:
         return make_profile(
             name, DIFFUSION_TOPOLOGY, Deployment(streaming=False, settings={}, stages={}, links={})
         )
-    catalog = load_catalog()
+    catalog = load_catalog(version)
     file = DeployFile.model_validate(catalog.files[name].document)
     deployment = read_deployment(file, platform=platform, declared_keys=catalog.declared_stage_keys)
     return make_profile(name, catalog.topology_of(name), deployment)
@@ -74,8 +91,9 @@ def make_profile(name: str | None, topology: Topology, deployment: Deployment) -
     return Profile(
         name=name,
         topology=topology,
-        streaming=deployment.streaming and len(topology.stages) > 1,
-        settings=deployment.settings,
+        streaming=_streams(topology, deployment),
+        settings={key: value for key, value in deployment.settings.items() if key != MPS},
+        mps=deployment.settings.get(MPS) is True,
         stages={
             stage.name: ProfileStage(
                 topology=stage,
@@ -83,11 +101,23 @@ def make_profile(name: str | None, topology: Topology, deployment: Deployment) -
                 env=values[stage.name].env,
                 seat=seats[stage.name][0],
                 replicas=seats[stage.name][1],
+                replicas_in_file=values[stage.name].replicas,
             )
             for stage in topology.stages
         },
         wiring={edge: link.options for edge, link in deployment.links.items() if isinstance(link, Link)},
     )
+
+
+def _streams(topology: Topology, deployment: Deployment) -> bool:
+    if len(topology.stages) == 1:
+        return topology.streams_alone
+    # The catalog does not know the stages of any other pipeline.
+    if load_catalog().settles_streaming and topology.pipeline in load_catalog().pipelines:
+        moves_a_cache = any(stage.settings.get(KV_TRANSFER) for stage in deployment.stages.values())
+        if moves_a_cache or not any(stage.sends_chunks for stage in topology.stages):
+            return False
+    return deployment.streaming
 
 
 def _replica_devices(stage: StageValues, size: int) -> _Replicas:

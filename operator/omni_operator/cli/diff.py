@@ -14,7 +14,7 @@ from omni_operator.api.parse import parse_spec
 from omni_operator.api.problems import InvalidSpecError
 from omni_operator.api.spec import PipelineSpec
 from omni_operator.cli.errors import OTHER_VERSION, CommandError, NotFoundError
-from omni_operator.cli.impact import Change, Impact, assess, changes, wanted_instances
+from omni_operator.cli.impact import Change, Impact, assess, changes, setting_changes, wanted_instances
 from omni_operator.cli.kubectl import Kubectl
 from omni_operator.cli.manifests import Source
 from omni_operator.cli.pipelines import STAGES, Pipeline, get_pipeline
@@ -24,6 +24,7 @@ from omni_operator.plan.history import read_releases
 from omni_operator.render.owner import Owner
 from omni_operator.render.revision import Revision, render_revision
 from omni_operator.render.settings import Installation
+from omni_operator.resolve.pipeline import ResolvedPipeline
 from omni_operator.resolve.resolver import resolve
 
 
@@ -35,6 +36,8 @@ class Difference:
     suspended: bool
     changes: tuple[Change, ...]
     impact: Impact
+    # What a change of the engine's version does to the settings that the stages run with.
+    settings: tuple[Change, ...] = ()
 
     def to_manifest(self) -> Manifest:
         return {
@@ -43,6 +46,7 @@ class Difference:
             "exists": self.exists,
             "suspended": self.suspended,
             "changes": [asdict(change) for change in self.changes],
+            "settings": [asdict(change) for change in self.settings],
             **{to_camel(key): value for key, value in asdict(self.impact).items()},
         }
 
@@ -82,7 +86,17 @@ def _compare(kubectl: Kubectl, source: Source) -> Difference:
         suspended=after.spec.suspend,
         changes=tuple(found),
         impact=assess(running, after, scaled, restarted_at),
+        settings=_version_changes(live, after) if live else (),
     )
+
+
+def _version_changes(live: Pipeline, after: ResolvedPipeline) -> tuple[Change, ...]:
+    try:
+        before = resolve(parse_spec(live.spec))
+    except InvalidSpecError:
+        return ()
+    is_same = before.spec.engine_version is after.spec.engine_version
+    return () if is_same else tuple(setting_changes(before, after))
 
 
 def _metadata_changes(live: Manifest, wanted: Manifest) -> Iterator[Change]:
@@ -144,9 +158,15 @@ def describe(difference: Difference, screen: Screen) -> list[str]:
     return sections(
         [f"{title}: {verdict}"],
         [line for change in difference.changes for line in _change_lines(change)],
+        _settings_lines(difference.settings),
         table(list(_consequences(impact)), 2),
         *(screen.paragraph(text, 2) for text in _advice(difference)),
     )
+
+
+def _settings_lines(settings: Sequence[Change]) -> list[str]:
+    lines = [line for change in settings for line in _change_lines(change)]
+    return ["  With the other engine version, the stages run with these settings:", *lines] if lines else []
 
 
 def _change_lines(change: Change) -> Iterator[str]:

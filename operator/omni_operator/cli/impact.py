@@ -48,6 +48,37 @@ def changes(before: JsonValue, after: JsonValue, field: str) -> Iterator[Change]
         yield from changes(old.get(path), new.get(path), path)
 
 
+def setting_changes(before: ResolvedPipeline, after: ResolvedPipeline) -> Iterator[Change]:
+    """What the stages would run with, where that differs. A profile may differ between engine versions."""
+    old, new = _settings(before), _settings(after)
+    for part in old:
+        yield from changes(old[part], new[part], part)
+
+
+def _settings(resolved: ResolvedPipeline) -> dict[str, JsonValue]:
+    names = {stage.launch.id: stage.name for stage in resolved.stages}
+    return {
+        "engine": resolved.engine,
+        "stages": [
+            {
+                "name": stage.name,
+                "gpus": len(stage.launch.devices),
+                "shareGpusWith": None if group.name == stage.name else group.name,
+                "replicas": group.replicas,
+                "capacity": stage.capacity,
+                "engine": stage.launch.engine,
+                "env": {variable.name: variable.value for variable in stage.spec.env},
+            }
+            for group in resolved.groups
+            for stage in group.stages
+        ],
+        "edges": [
+            {"name": f"{names[edge.source]} -> {names[edge.target]}", "options": edge.options}
+            for edge in resolved.edges
+        ],
+    }
+
+
 def _members(value: JsonValue, field: str) -> dict[str, JsonValue] | None:
     if value is None:
         return {}

@@ -11,6 +11,7 @@ from omni_operator.cli.manifests import refusal
 from omni_operator.cli.serialize import show_data
 from omni_operator.cli.terminal import note
 from omni_operator.importer.files import import_file
+from omni_worker.contract.engines import DEFAULT_ENGINE, EngineVersion
 
 
 def show_imported(
@@ -21,6 +22,7 @@ def show_imported(
     name: str | None,
     namespace: str | None,
     output: str | None,
+    engine_version: EngineVersion = DEFAULT_ENGINE,
 ) -> None:
     with tempfile.TemporaryDirectory() as directory:
         origin, folder = str(path), path.parent
@@ -28,7 +30,9 @@ def show_imported(
             origin, path = "standard input", Path(directory, "stdin.yaml")
             path.write_bytes(sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
         try:
-            imported = import_file(path, model=model, profile=profile, name=name, folder=folder)
+            imported = import_file(
+                path, model=model, profile=profile, name=name, folder=folder, engine_version=engine_version
+            )
         except InvalidSpecError as error:
             raise CommandError(refusal(f"{origin} cannot be imported", error)) from None
     for remark in imported.notes:

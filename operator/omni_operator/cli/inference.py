@@ -8,6 +8,7 @@ import struct
 import time
 import wave
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
@@ -50,6 +51,8 @@ class Answer:
     # Until the first token or sample, when streamed.
     first_seconds: float | None = None
     tokens: int | None = None
+    # Until the first sample. In a chat, that comes after the first token.
+    first_audio_seconds: float | None = None
 
     @property
     def audio_seconds(self) -> float | None:
@@ -97,10 +100,24 @@ class Api:
     port: int
     key: str | None
     timeout: float
+    host: str = "127.0.0.1"
 
     def ask(self, kind: str, body: Manifest) -> Answer:
-        try:
+        # Asking for the model's name first also keeps the tunnel's set-up out of the timings.
+        return self.ask_as_it_is(kind, {"model": self.model()} | body)
+
+    def model(self) -> str:
+        with self._in_words("models"), self._send("/v1/models") as response:
+            return str(json.load(response)["data"][0]["id"])
+
+    def ask_as_it_is(self, kind: str, body: Manifest) -> Answer:
+        with self._in_words(kind):
             return self._ask(kind, body)
+
+    @contextmanager
+    def _in_words(self, kind: str) -> Iterator[None]:
+        try:
+            yield
         except TimeoutError:
             raise CommandError(f"the pipeline was silent for {self.timeout:g} s. Raise --timeout.") from None
         except (OSError, http.client.HTTPException) as error:
@@ -111,22 +128,20 @@ class Api:
             raise CommandError(f"the answer is not that of a {kind} request. Try another --type.") from None
 
     def _ask(self, kind: str, body: Manifest) -> Answer:
-        # Asking for the model's name first also keeps the tunnel's set-up out of the timings.
-        with self._send("/v1/models") as response:
-            body = {"model": json.load(response)["data"][0]["id"]} | body
         path, started = PATHS[kind], time.monotonic()
-        first = tokens = None
+        first = first_audio = tokens = None
         with self._send(path, body, as_form=kind == "video") as response:
             if kind == "video":
                 parts = [Part("mp4", response.read())]
             elif kind in ("speech", "sound"):
                 audio, first = _read_audio(response)
+                first_audio = first
                 parts = [Part(body["response_format"], _with_true_length(audio))]
             elif kind == "image":
                 images = [base64.b64decode(image["b64_json"]) for image in json.load(response)["data"]]
                 parts = [Part(body.get("output_format", "png"), image) for image in images]
             elif body.get("stream"):
-                parts, first, tokens = _read_events(response)
+                parts, first, first_audio, tokens = _read_events(response)
             else:
                 answer = json.load(response)
                 parts, tokens = (
@@ -141,12 +156,13 @@ class Api:
             total_seconds=time.monotonic() - started,
             first_seconds=first - started if first and body.get("stream") else None,
             tokens=tokens,
+            first_audio_seconds=first_audio - started if first_audio and body.get("stream") else None,
         )
 
     def _send(
         self, path: str, body: Manifest | None = None, *, as_form: bool = False
     ) -> http.client.HTTPResponse:
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=self.timeout)
+        connection = http.client.HTTPConnection(self.host, self.port, timeout=self.timeout)
         kind, data = _encoded(body or {}, as_form=as_form)
         headers = {"Content-Type": kind, "Connection": "close"}
         if self.key:
@@ -192,13 +208,16 @@ def _read_audio(response: http.client.HTTPResponse) -> tuple[bytes, float | None
     return bytes(audio), first
 
 
-def _read_events(response: http.client.HTTPResponse) -> tuple[list[Part], float | None, int | None]:
+def _read_events(
+    response: http.client.HTTPResponse,
+) -> tuple[list[Part], float | None, float | None, int | None]:
+    """The parts, the moments of the first part and of the first audio, and the count of tokens."""
     pieces: list[Part] = []
-    first = tokens = None
+    first = first_audio = tokens = None
     for line in response:
         data = line.removeprefix(b"data:").strip()
         if data == b"[DONE]":
-            return _joined(pieces), first, tokens
+            return _joined(pieces), first, first_audio, tokens
         if not line.startswith(b"data:"):
             continue
         event = json.loads(data)
@@ -207,6 +226,7 @@ def _read_events(response: http.client.HTTPResponse) -> tuple[list[Part], float 
         for content in filter(None, (choice["delta"].get("content") for choice in event["choices"])):
             is_audio = event.get("modality") == "audio"
             pieces += [Part("wav", base64.b64decode(content))] if is_audio else _content_parts(content)
+            first_audio = first_audio or (time.monotonic() if is_audio else None)
         first = first or (time.monotonic() if pieces else None)
         tokens = (event.get("usage") or {}).get("completion_tokens", tokens)
     raise http.client.IncompleteRead(b"")

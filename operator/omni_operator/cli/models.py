@@ -6,8 +6,8 @@ from typing import Final
 from omni_operator.api.base import Manifest
 from omni_operator.api.problems import InvalidSpecError
 from omni_operator.api.spec import PipelineSpec
-from omni_operator.catalog.known_models import KNOWN_MODELS
-from omni_operator.catalog.load import load_catalog
+from omni_operator.catalog.known_models import KNOWN_MODELS, models_in_use
+from omni_operator.catalog.load import load_catalog, using_engine
 from omni_operator.catalog.sizes import Figure, size_of
 from omni_operator.cli.errors import CommandError
 from omni_operator.cli.layout import describe_layout, instance_gpus
@@ -15,6 +15,7 @@ from omni_operator.cli.serialize import show_data
 from omni_operator.cli.terminal import show, table
 from omni_operator.resolve.pipeline import ResolvedPipeline
 from omni_operator.resolve.resolver import resolve
+from omni_worker.contract.engines import DEFAULT_ENGINE, EngineVersion
 from omni_worker.contract.report import size_in_words
 
 _UNKNOWN: Final = "unknown"
@@ -73,20 +74,19 @@ def known_models() -> list[str]:
 
 
 def known_profiles() -> list[str]:
-    return load_catalog().profiles
+    return sorted({name for version in EngineVersion for name in load_catalog(version).profiles})
 
 
-def show_models(search: str, output: str | None) -> None:
-    pairs: list[tuple[str | None, str]] = [(model, KNOWN_MODELS[model]) for model in known_models()]
-    if output or search:
-        pairs += ((None, name) for name in load_catalog().files if name not in KNOWN_MODELS.values())
-    entries = [
-        _entry(model, profile)
-        for model, profile in pairs
-        if search.casefold() in f"{model or ''} {profile}".casefold()
-    ]
+def show_models(search: str, output: str | None, version: EngineVersion = DEFAULT_ENGINE) -> None:
+    entries = [_entry(model, profile, version) for model, profile in _matches(search, bool(output), version)]
     if not entries:
-        raise CommandError(f'no model or profile has "{search}" in its name. `-o wide` lists them all.')
+        other = next((other for other in EngineVersion if _matches(search, True, other)), None)
+        cure = (
+            f"The engine {other} has one: pass --engine-version {other}"
+            if other
+            else "`-o wide` lists them all"
+        )
+        raise CommandError(f'no model or profile has "{search}" in its name. {cure}.')
     if output in ("json", "yaml"):
         show_data({"items": [entry.to_manifest() for entry in entries]}, output)
     else:
@@ -94,8 +94,18 @@ def show_models(search: str, output: str | None) -> None:
         show(table([header, *(entry.row() for entry in entries)]))
 
 
-def _entry(model: str | None, profile: str) -> _Entry:
+def _matches(search: str, with_profiles: bool, version: EngineVersion) -> list[tuple[str | None, str]]:
+    with using_engine(version):
+        known, files = models_in_use(), load_catalog().files
+    pairs: list[tuple[str | None, str]] = [(model, known[model]) for model in sorted(known, key=str.casefold)]
+    if with_profiles or search:
+        pairs += ((None, name) for name in files if name not in known.values())
+    return [(model, name) for model, name in pairs if search.casefold() in f"{model or ''} {name}".casefold()]
+
+
+def _entry(model: str | None, profile: str, version: EngineVersion) -> _Entry:
+    spec = PipelineSpec(model=model or "any/model", profile=profile, engine_version=version)
     try:
-        return _Entry(model, profile, resolve(PipelineSpec(model=model or "any/model", profile=profile)))
+        return _Entry(model, profile, resolve(spec))
     except InvalidSpecError:
         return _Entry(model, profile, None)

@@ -1,42 +1,24 @@
 """`kubectl omni request`."""
 
-import base64
 import itertools
 import json
 import os
-import re
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, NamedTuple
 
 import click
 
 from omni_operator.api.base import Manifest
 from omni_operator.catalog.outputs import likely_output
-from omni_operator.cli.errors import CommandError, ForbiddenError
+from omni_operator.cli.access import STANDARD_STREAM, Door, api_key, port_forward, serving_head
+from omni_operator.cli.errors import CommandError
 from omni_operator.cli.inference import Answer, Api, Part, request_body
-from omni_operator.cli.kubectl import Kubectl, failure
-from omni_operator.cli.pipelines import Pipeline, Pod, find_pods
+from omni_operator.cli.kubectl import Kubectl
+from omni_operator.cli.pipelines import Pipeline
 from omni_operator.cli.serialize import show_data
 from omni_operator.cli.terminal import note, printable, table
 from omni_worker.contract.plan import API_PORT
-
-_KEY_VARIABLE: Final = "OMNI_API_KEY"
-_STANDARD_STREAM: Final = Path("-")
-_FORWARDING: Final = re.compile(rb"Forwarding from 127\.0\.0\.1:(\d+)")
-
-
-class _Door(NamedTuple):
-    """What a port is forwarded to: a head, or a router."""
-
-    target: str
-    port: int
-    instance: str | None = None
-    router: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,82 +36,40 @@ class RequestCommand:
     output: str | None
 
     def run(self) -> None:
-        if self.save == _STANDARD_STREAM and self.output:
+        if self.save == STANDARD_STREAM and self.output:
             raise CommandError("--save - and --output both need standard output. Leave one out.")
         if self.save and not self.save.parent.is_dir():
             raise CommandError(f"cannot save to {self.save}: {self.save.parent} is not a directory.")
         kind = self.kind or likely_kind(self.pipeline)
         body = request_body(kind, self.prompt, stream=self.stream, settings=parse_settings(self.settings))
-        door, key = self._door(), self._api_key()
+        door, key = self._door(), api_key(self.kubectl, self.pipeline, self.api_key_file)
         if door.router and self.pipeline.status.asleep_since:
             note(f"{self.pipeline.name} is asleep. The request wakes it, and waits for it to start.")
-        with _port_forward(self.kubectl, door) as port:
+        with port_forward(self.kubectl, door) as port:
             answer = Api(port=port, key=key, timeout=self.timeout).ask(kind, body)
         paths = [self._store(part, index) for index, part in enumerate(answer.parts)]
         if self.output:
             show_data(_figures(answer, door, paths), self.output)
         else:
-            click.echo("\n".join(_summary(answer, door, paths)), err=self.save == _STANDARD_STREAM)
+            click.echo("\n".join(_summary(answer, door, paths)), err=self.save == STANDARD_STREAM)
 
-    def _door(self) -> _Door:
+    def _door(self) -> Door:
         status = self.pipeline.status
         if status.router and status.url and self.instance is None:
             # kubectl finds a router pod, and the port that stands for the pipeline there.
-            return _Door(
-                f"service/{status.service}", int(status.url.rpartition(":")[2]), router=status.router
-            )
-        head = self._head()
-        return _Door(f"pod/{head.name}", API_PORT, instance=head.instance)
-
-    def _head(self) -> Pod:
-        for pod in find_pods(self.kubectl, self.pipeline):
-            if pod.is_head and pod.ready and self.instance in (None, pod.instance):
-                return pod
-        name, namespace = self.pipeline.name, self.pipeline.namespace
-        which = "no instance" if self.instance is None else f'no instance "{self.instance}"'
-        status = self.kubectl.suggestion("omni", "status", name, namespace=namespace)
-        raise CommandError(f"{name} has {which} that serves. `{status}` says why.")
-
-    def _api_key(self) -> str | None:
-        reference = self.pipeline.spec.get("apiKeySecretRef") or self.pipeline.spec.get("apiKeysSecretRef")
-        if self.api_key_file:
-            piped = self.api_key_file == _STANDARD_STREAM
-            key = sys.stdin.buffer.read() if piped else self.api_key_file.read_bytes()
-        elif os.environ.get(_KEY_VARIABLE):
-            key = os.fsencode(os.environ[_KEY_VARIABLE])
-        elif reference:
-            key = self._read_secret(reference["name"], reference.get("key"))
-        else:
-            return None
-        if not re.fullmatch(rb"[ -~]+", key.strip()):
-            raise CommandError("the API key is not one line of ASCII text.")
-        return key.strip().decode()
-
-    def _read_secret(self, name: str, key: str | None) -> bytes:
-        """Of a Secret with an entry for each caller, `default` is taken, or else the first."""
-        cure = f"Give the API key in ${_KEY_VARIABLE} or with --api-key-file."
-        try:
-            entries = self.kubectl.get("secrets", name).get("data") or {}
-        except ForbiddenError:
-            raise CommandError(f"you may not read the Secret {name}. {cure}") from None
-        if key is None:
-            filled = (entry for entry, value in entries.items() if base64.b64decode(value).strip())
-            key = min(filled, key=lambda entry: (entry != "default", entry), default="default")
-        if key not in entries:
-            raise CommandError(f"the Secret {name} has no key {key}. {cure}")
-        return base64.b64decode(entries[key])
+            return Door(f"service/{status.service}", int(status.url.rpartition(":")[2]), router=status.router)
+        head = serving_head(self.kubectl, self.pipeline, self.instance)
+        return Door(f"pod/{head.name}", API_PORT, instance=head.instance)
 
     def _store(self, part: Part, index: int) -> Path:
         """Only the file that the user named is ever overwritten."""
         if self.save and index == 0:
-            if self.save == _STANDARD_STREAM:
+            if self.save == STANDARD_STREAM:
                 click.echo(part.content, nl=False)
             else:
                 self.save.write_bytes(part.content)
             return self.save
-        stem = (
-            self.save.with_suffix("") if self.save and self.save != _STANDARD_STREAM else self.pipeline.name
-        )
+        stem = self.save.with_suffix("") if self.save and self.save != STANDARD_STREAM else self.pipeline.name
         names = (Path(f"{stem}{f'-{n}' if n > 1 else ''}.{part.suffix}") for n in itertools.count(1))
         path = next(name for name in names if not os.path.lexists(name))
         path.write_bytes(part.content)
@@ -154,25 +94,7 @@ def parse_settings(settings: Sequence[str]) -> Manifest:
     return parsed
 
 
-@contextmanager
-def _port_forward(kubectl: Kubectl, door: _Door) -> Iterator[int]:
-    words = door.target, f":{door.port}", "--address=127.0.0.1", f"--namespace={kubectl.namespace}"
-    with (
-        tempfile.TemporaryFile() as complaints,
-        kubectl.start("port-forward", *words, stderr=complaints) as run,
-    ):
-        try:
-            found = next(filter(None, map(_FORWARDING.match, run.stdout or ())), None)
-            if not found:
-                run.wait()
-                complaints.seek(0)
-                raise failure(complaints.read())
-            yield int(found[1])
-        finally:
-            run.kill()
-
-
-def _figures(answer: Answer, door: _Door, paths: Sequence[Path]) -> Manifest:
+def _figures(answer: Answer, door: Door, paths: Sequence[Path]) -> Manifest:
     return {
         "path": answer.path,
         "instance": door.instance,
@@ -185,7 +107,7 @@ def _figures(answer: Answer, door: _Door, paths: Sequence[Path]) -> Manifest:
     }
 
 
-def _summary(answer: Answer, door: _Door, paths: Sequence[Path]) -> list[str]:
+def _summary(answer: Answer, door: Door, paths: Sequence[Path]) -> list[str]:
     where = f"through the router {door.router}" if door.router else f"on instance {door.instance}"
     rows = [["Request:", f"{answer.path} {where}"]]
     if answer.first_seconds is not None:
@@ -196,7 +118,7 @@ def _summary(answer: Answer, door: _Door, paths: Sequence[Path]) -> list[str]:
         rows.append(["Tokens:", f"{answer.tokens} ({answer.tokens / answer.total_seconds:.1f} per second)"])
     if audio := answer.audio_seconds:
         rows.append(["Audio:", f"{audio:.2f} s (real-time factor {answer.total_seconds / audio:.2f})"])
-    saved = [(path, part) for path, part in zip(paths, answer.parts, strict=True) if path != _STANDARD_STREAM]
+    saved = [(path, part) for path, part in zip(paths, answer.parts, strict=True) if path != STANDARD_STREAM]
     rows += (["Saved:", f"{path} ({len(part.content):,} bytes)"] for path, part in saved)
     texts = [printable(part.content.decode()) + "\n" for _, part in saved if part.suffix == "txt"]
     return [*texts, *table(rows)]

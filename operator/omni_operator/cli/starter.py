@@ -15,6 +15,7 @@ from omni_operator.cli.serialize import show_text
 from omni_operator.cli.terminal import count, warn
 from omni_operator.resolve.pipeline import ResolvedPipeline
 from omni_operator.resolve.resolver import resolve
+from omni_worker.contract.engines import DEFAULT_ENGINE, EngineVersion
 
 _EVERY_PIPELINE = """
   ## Instances: whole copies of the pipeline behind one Service. Leave it out to scale by command or HPA.
@@ -48,19 +49,29 @@ _SEVERAL_PODS = """
 """
 
 
-def show_starter(model: str, *, profile: str | None, name: str | None, namespace: str | None) -> None:
+def show_starter(
+    model: str,
+    *,
+    profile: str | None,
+    name: str | None,
+    namespace: str | None,
+    engine_version: EngineVersion = DEFAULT_ENGINE,
+) -> None:
     manifest: Manifest = {
         "apiVersion": API_VERSION,
         "kind": PIPELINE_KIND,
         "metadata": {"name": name or _name_for(model)} | ({"namespace": namespace} if namespace else {}),
-        "spec": {"model": model} | ({"profile": profile} if profile else {}),
+        "spec": {"model": model, "engineVersion": engine_version.value}
+        | ({"profile": profile} if profile else {}),
     }
     try:
         resolved = resolve(parse_pipeline(manifest))
     except InvalidSpecError as error:
         hint = "Give a profile with --profile. `kubectl omni models -o wide` lists them."
         about_profile = any(problem.field in ("spec.model", "spec.profile") for problem in error.problems)
-        message = refusal("cannot write a valid manifest", error)
+        message = refusal("cannot write a valid manifest", error).replace(
+            "set spec.engineVersion:", "pass --engine-version"
+        )
         raise CommandError(f"{message}\n{hint}" if about_profile else message) from None
     for warning in resolved.warnings:
         warn(warning)

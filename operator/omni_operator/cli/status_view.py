@@ -26,7 +26,7 @@ from omni_operator.cli.terminal import (
     table,
 )
 from omni_router.contract import Demand
-from omni_worker.contract.report import size_in_words
+from omni_worker.contract.report import START_PHASES, size_in_words
 
 _BAR_CELLS: Final = 10
 _MOST_NAMES: Final = 3
@@ -54,6 +54,7 @@ class StatusView:
             self._stages(snapshot),
             self._bottleneck(snapshot),
             self._instances(snapshot),
+            _starts(snapshot),
             self._pods(snapshot),
             self._notes(doubtful("Warnings"), warnings),
             self._notes(strong("Not shown"), snapshot.gaps),
@@ -121,6 +122,8 @@ class StatusView:
         pipeline, status = snapshot.pipeline, snapshot.pipeline.status
         profile = f" (profile {status.profile})" if status.profile else ""
         rows = [["Model:", printable(pipeline.spec.get("model", _NONE)) + profile]]
+        if version := pipeline.spec.get("engineVersion"):
+            rows.append(["Engine:", printable(str(version))])
         if status.url:
             rows.append(["URL:", status.url])
         if status.router:
@@ -277,6 +280,21 @@ class StatusView:
 
     def _since(self, timestamp: str) -> str:
         return age(self.now - datetime.fromisoformat(timestamp))
+
+
+def _starts(snapshot: Snapshot) -> list[str]:
+    """Of the instance that the status lists last, among those that have told."""
+    names = [instance.name for instance in snapshot.pipeline.status.instances]
+    reports = [snapshot.reports[name] for name in names if name in snapshot.reports]
+    starts = {stage.name: stage.start_seconds for r in reports for stage in r.stages if stage.start_seconds}
+    rows = [
+        [
+            printable(name),
+            *(f"{seconds[phase]:.1f}s" if phase in seconds else _NONE for phase in START_PHASES),
+        ]
+        for name, seconds in starts.items()
+    ]
+    return table([["LAST START", *map(str.upper, START_PHASES)], *rows]) if rows else []
 
 
 def _transport(snapshot: Snapshot, edge: EdgeStatus) -> str:

@@ -13,6 +13,7 @@ from omni_operator.catalog.load import load_catalog
 from omni_operator.catalog.model import StageTopology, Topology
 from omni_operator.importer.secrets import has_secret_form, is_secret_variable
 from omni_operator.importer.source import refuse
+from omni_operator.importer.versions import version_hint
 from omni_operator.resolve.engine_keys import DEAD_KEY, OWNED_KEYS, is_secret
 from omni_operator.resolve.pods import owned_variable
 from omni_operator.resolve.review import brief, suggestion
@@ -27,8 +28,9 @@ def clean(deployment: Deployment, topology: Topology, model: str, notes: list[st
     edges = {(source, stage.id) for stage in topology.stages for source in stage.inputs}
     for key in deployment.settings:
         if key not in known:
-            hint = suggestion(key, [*known, "async_chunk", "connectors", "stages"], "")
-            notes.append(f"Left out {brief(key)}: the engine ignores it at the top of a file. {hint}".strip())
+            notes.append(
+                f"Left out {brief(key)}: the engine ignores it at the top of a file. {_hint(key)}".strip()
+            )
     for number in sorted(deployment.stages.keys() - stages.keys()):
         notes.append(f"Left out stage {number}: the pipeline has no such stage, so the engine ignores it.")
     for source, target in sorted(deployment.links.keys() - edges):
@@ -43,6 +45,11 @@ def clean(deployment: Deployment, topology: Topology, model: str, notes: list[st
         },
         links={edge: _link(link, notes) for edge, link in deployment.links.items() if edge in edges},
     )
+
+
+def _hint(key: str) -> str:
+    known = [*load_catalog().pipeline_keys.types, "async_chunk", "connectors", "stages"]
+    return version_hint(lambda other: key in other.pipeline_keys.types) or suggestion(key, known, "")
 
 
 def unused_parts(file: DeployFile, deployment: Deployment, platform: str) -> Iterator[str]:

@@ -12,9 +12,9 @@ from omni_operator.api.base import API_VERSION, Manifest
 from omni_operator.api.names import child_name
 from omni_operator.api.parse import PIPELINE_KIND, parse_pipeline, parse_spec
 from omni_operator.api.problems import InvalidSpecError, Problem
-from omni_operator.catalog.deploy import Deployment, Link, merged, read_deployment
+from omni_operator.catalog.deploy import MPS, Deployment, Link, merged, read_deployment
 from omni_operator.catalog.known_models import profile_for
-from omni_operator.catalog.load import load_catalog
+from omni_operator.catalog.load import engine_in_use, load_catalog
 from omni_operator.catalog.model import DIFFUSION_PROFILE, DIFFUSION_TOPOLOGY, NO_PROFILE, Topology
 from omni_operator.catalog.profile import Profile, make_profile
 from omni_operator.importer.cleanup import clean, unused_parts
@@ -26,6 +26,7 @@ from omni_operator.resolve.baseline import PLATFORMS, choose_profile
 from omni_operator.resolve.pipeline import ResolvedPipeline
 from omni_operator.resolve.resolver import resolve
 from omni_operator.resolve.review import Review
+from omni_worker.contract.engines import DEFAULT_ENGINE
 
 _PLATFORM: Final = "cuda"
 
@@ -40,7 +41,7 @@ def import_deploy_file(
     path: Path | str, *, model: str, profile: str | None = None, name: str | None = None
 ) -> Imported:
     """Raises InvalidSpecError, naming the place in the file."""
-    path, notes, start = Path(path), list[str](), {"model": model}
+    path, notes, start = Path(path), list[str](), starting_spec(model)
     profile = profile and profile.removesuffix(".yaml")
     manifest = manifest_for(model, name)
     source = read_source(path)
@@ -52,6 +53,11 @@ def import_deploy_file(
         notes.append("Device numbers became GPU counts and sharing, as each pod numbers its own GPUs from 0.")
     spec, resolved = spec_for(deployment, topology, start, [source.bundled_base, path.stem], profile, notes)
     return Imported(manifest | {"spec": spec}, tuple(dict.fromkeys([*notes, *resolved.warnings])))
+
+
+def starting_spec(model: str) -> Manifest:
+    version = engine_in_use()
+    return {"model": model} | ({} if version is DEFAULT_ENGINE else {"engineVersion": version.value})
 
 
 def manifest_for(model: str, name: str | None, likely_name: str | None = None) -> Manifest:
@@ -98,7 +104,7 @@ def spec_for(
         [link for link in deployment.links.values() if isinstance(link, Link)], notes
     )
     wanted = make_profile(None, topology, deployment)
-    notes += _layout_notes(wanted, deployment)
+    notes += _layout_notes(wanted)
     names = [profile] if profile else _profiles(wanted, [*preferred, profile_for(start["model"])])
     starts = [start | {"profile": one} for one in names]
     return _shortest(wanted, starts, connector) or _in_full(wanted, start, connector, notes)
@@ -176,13 +182,15 @@ def _in_the_file(problem: Problem, spec: Manifest, wanted: Profile) -> Problem:
 
     field = re.sub(r"^spec\.stages\[(?:(\d+)|name=(.+?))\](?:\.engine)?", stage, problem.field)
     field = field.removeprefix("spec.engine.").replace("spec.streaming", "async_chunk")
-    cure = re.sub(r", or set spec\.catalogChecks.*", "", problem.cure)
+    cure = re.sub(r", or set spec\.catalogChecks[^.]*", "", problem.cure)
+    cure = cure.replace("set spec.engineVersion:", "pass --engine-version")
     return Problem(field, problem.cause, cure)
 
 
-def _layout_notes(wanted: Profile, deployment: Deployment) -> Iterator[str]:
+def _layout_notes(wanted: Profile) -> Iterator[str]:
+    if wanted.mps:
+        yield f"Left out {MPS}: the worker does not start NVIDIA's MPS."
     for name, stage in wanted.stages.items():
-        values = deployment.stages.get(stage.topology.id)
-        if (before := values.replicas if values else 1) != stage.replicas:
+        if (before := stage.replicas_in_file) != stage.replicas:
             reason = "replicas cannot share a GPU, and stages that share one scale together"
             yield f"The replicas of {name} go from {before} to {stage.replicas}: {reason}."

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Final
 
 from omni_operator.api.documents import decode_text, load_documents
 from omni_operator.api.parse import PIPELINE_KIND
+from omni_operator.api.problems import InvalidSpecError, Problem
+from omni_operator.catalog.load import other_engines, using_engine
 from omni_operator.importer.commands import launches_in_script
 from omni_operator.importer.compose import launches_in_compose
 from omni_operator.importer.convert import Imported, import_deploy_file
@@ -15,6 +19,7 @@ from omni_operator.importer.launch import Launch
 from omni_operator.importer.setups import import_launches
 from omni_operator.importer.source import read_bytes, refuse
 from omni_operator.importer.workloads import launches_in_objects
+from omni_worker.contract.engines import DEFAULT_ENGINE, EngineVersion
 
 _PREAMBLE: Final = re.compile(r"(?:\s|#.*|```.*)*+")
 _YAML_START: Final = re.compile(r"""---|%YAML|-\s|\{\s*["'}\w{]|["']?[\w.-]+["']?\s*:(\s|$)""")
@@ -27,11 +32,30 @@ def import_file(
     profile: str | None = None,
     name: str | None = None,
     folder: Path | None = None,
+    engine_version: EngineVersion = DEFAULT_ENGINE,
 ) -> Imported:
     """Raises InvalidSpecError, naming the place in the file.
 
     The files that a command names are looked for in `folder`, or else beside `path`.
     """
+    convert = partial(_import, path, model, profile, name, folder)
+    with using_engine(engine_version):
+        try:
+            return convert()
+        except InvalidSpecError as error:
+            problems, others = list(error.problems), other_engines()
+    for other in others if "--engine-version" not in str(problems) else ():
+        with using_engine(other), suppress(InvalidSpecError):
+            convert()
+            cause = f"is {engine_version}, and the file is one for {other}"
+            problems.append(Problem("--engine-version", cause, f"Pass --engine-version {other}"))
+            break
+    raise InvalidSpecError(problems)
+
+
+def _import(
+    path: Path, model: str | None, profile: str | None, name: str | None, folder: Path | None
+) -> Imported:
     notes: list[str] = []
     try:
         launches = _launches(path, notes)

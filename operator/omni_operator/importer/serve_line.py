@@ -17,6 +17,7 @@ from omni_operator.importer.gaps import depends_on, gaps_in
 from omni_operator.importer.launch import Launch
 from omni_operator.importer.secrets import holds_secret
 from omni_operator.importer.source import as_text, read_bytes, refuse
+from omni_operator.importer.versions import version_hint
 from omni_operator.resolve.engine_keys import ADDRESS_KEYS
 from omni_operator.resolve.review import brief
 from omni_operator.resolve.server_args import OWNED_FLAGS
@@ -120,10 +121,8 @@ def _kept(flags: Sequence[Stated], place: str, notes: list[str]) -> Iterator[Sta
         if gaps_in(spelling):
             refuse(place, depends_on(spelling), "Write the flag in its place")
         elif name is None:
-            if meant := nearest(spelling, catalog.server_flags):
-                refuse(
-                    f"{place}: {spelling}", "is not a flag of the engine", f"Write `{meant}`, or remove it"
-                )
+            if cure := _cure_for_unknown(spelling):
+                refuse(f"{place}: {spelling}", "is not a flag of the engine", cure)
             notes.append(f"Left out {spelling}: vLLM-Omni {catalog.engine_version} has no such flag.")
         elif _is_the_operators(name):
             cure = OWNED_FLAGS[name]
@@ -141,6 +140,12 @@ def _kept(flags: Sequence[Stated], place: str, notes: list[str]) -> Iterator[Sta
         notes.append(
             f"Left out {', '.join(owned)}: the operator sets addresses, ports, time-outs and statistics."
         )
+
+
+def _cure_for_unknown(spelling: str) -> str:
+    meant = nearest(spelling, load_catalog().server_flags)
+    hint = version_hint(lambda other: spelling in other.server_flags)
+    return hint or (f"Write `{meant}`, or remove it" if meant else "")
 
 
 def _is_the_operators(name: str) -> bool:

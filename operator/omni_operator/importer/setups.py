@@ -15,7 +15,14 @@ from omni_operator.catalog.model import Topology
 from omni_operator.importer import placement
 from omni_operator.importer.base_file import default_file, named_file
 from omni_operator.importer.cleanup import unused_parts
-from omni_operator.importer.convert import Imported, manifest_for, platform_of, read_file, spec_for
+from omni_operator.importer.convert import (
+    Imported,
+    manifest_for,
+    platform_of,
+    read_file,
+    spec_for,
+    starting_spec,
+)
 from omni_operator.importer.environment import Environment, read_environment, storage_fields
 from omni_operator.importer.gaps import depends_on, gaps_in
 from omni_operator.importer.launch import Launch
@@ -49,7 +56,7 @@ def import_launches(
     head, host = lines[0], lines[0].launch.host
     model = _model(head, model, notes)
     manifest = manifest_for(model, name, likely_name=host.name)
-    start = {"model": model} | {key: value for key, value in host.fields.items() if key == "gpu"}
+    start = starting_spec(model) | {key: value for key, value in host.fields.items() if key == "gpu"}
     source = named_file(head, folder, profile, notes) or default_file(
         head, [model, *filter(None, [head.model])], profile, notes
     )

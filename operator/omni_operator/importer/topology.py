@@ -8,6 +8,7 @@ from omni_operator.catalog.known_models import likely_profile, profile_for
 from omni_operator.catalog.load import load_catalog
 from omni_operator.catalog.model import DIFFUSION_PROFILE, DIFFUSION_TOPOLOGY, StageTopology, Topology
 from omni_operator.importer.source import Source, refuse
+from omni_operator.importer.versions import version_hint
 from omni_operator.resolve.review import brief, suggestion
 from omni_worker.contract.plan import StageKind
 
@@ -83,7 +84,9 @@ def _named_like(stem: str) -> str | None:
 
 def _outside_the_catalog(key: str, deployment: Deployment, notes: list[str]) -> Topology:
     ids = sorted(deployment.stages)
-    misspelt = suggestion(key, load_catalog().pipelines, "")
+    misspelt = version_hint(lambda other: key in other.pipelines) or suggestion(
+        key, load_catalog().pipelines, ""
+    )
     if misspelt or not ids or ids != list(range(len(ids))):
         refuse("pipeline", f"`{brief(key)}` is not in the catalog", misspelt or "List every stage, from id 0")
     notes.append(f"The pipeline {key} is not in the catalog, so check each stage's name and kind.")

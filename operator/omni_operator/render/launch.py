@@ -9,6 +9,7 @@ from omni_operator.render.services import heads_service_name
 from omni_operator.render.volumes import VOICES_DIR, key_stores
 from omni_operator.render.weights import planned_model, served_names
 from omni_operator.resolve.pipeline import ResolvedPipeline
+from omni_worker.contract.engines import DEFAULT_ENGINE
 from omni_worker.contract.plan import LaunchPlan, Server
 
 
@@ -30,8 +31,9 @@ def launch_plan(resolved: ResolvedPipeline, *, pipeline: str, namespace: str) ->
         for stage in group.stages
     ]
     return LaunchPlan(
-        version=2 if spec.api_keys_secret_ref else 1,
+        version=2 if spec.api_keys_secret_ref or spec.engine_version is not DEFAULT_ENGINE else 1,
         pipeline=pipeline,
+        engine_version=spec.engine_version.value,
         model=planned_model(resolved),
         server=Server(
             served_model_names=served_names(spec),

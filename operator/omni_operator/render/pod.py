@@ -129,7 +129,7 @@ class PodRenderer:
         delay = spec.rollout.stop_delay_seconds
         return ({"lifecycle": {"preStop": {"sleep": {"seconds": delay}}}} if delay else {}) | {
             "name": name,
-            "image": spec.image or self.installation.worker_image,
+            "image": spec.image or self.installation.worker_image_for(spec.engine_version),
             "command": ["omni-worker"],
             "args": ["run", "--role", role.value, "--stages", stages, "--probe-port", str(probe_port)],
             "env": base_environment(spec, group, serves_api=role is Role.HEAD),

@@ -14,7 +14,6 @@ from omni_operator.api.parse import MAX_PROBLEMS
 from omni_operator.api.pod_shape import shape_problems
 from omni_operator.api.problems import InvalidSpecError, Problem
 from omni_operator.api.spec import PipelineSpec
-from omni_operator.catalog.load import load_catalog
 from omni_operator.render.conflicts import conflicts
 from omni_operator.render.gpus import resource_name
 from omni_operator.render.launch import launch_plan
@@ -25,6 +24,7 @@ from omni_operator.render.settings import Installation
 from omni_operator.render.smoke import Precedent, is_own, smoke_request
 from omni_operator.render.volumes import PLAN_FILE
 from omni_operator.resolve.pipeline import ResolvedPipeline, StageGroup
+from omni_worker.contract.engines import RELEASES
 from omni_worker.contract.plan import ConnectorType, Record, Role
 
 # etcd takes 1,536 KiB, which must also hold the object's metadata.
@@ -202,7 +202,7 @@ def render_revision(
         route_timeout_seconds=DEFAULT_ROUTE_TIMEOUT_SECONDS,
         inputs=revision_inputs(spec),
         common_labels=spec.common_labels,
-        engine_version=load_catalog().engine_version,
+        engine_version=RELEASES[spec.engine_version],
         groups=group_outlines(resolved),
         smoke=None if request is None else SmokeKind.OWN if is_own(spec.smoke_test) else built_in,
         spreads=True,

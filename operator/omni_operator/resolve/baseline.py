@@ -1,16 +1,18 @@
 """Finds the profile that a spec overrides, and pairs each of its stages with the user's entry."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
 from omni_operator.api.names import stage_name
 from omni_operator.api.spec import PipelineSpec, Stage
 from omni_operator.catalog.deploy import SHARED_MEMORY_CONNECTOR, Deployment, Link, StageValues
-from omni_operator.catalog.known_models import likely_profile, misspelt_model, profile_for
-from omni_operator.catalog.load import load_catalog
+from omni_operator.catalog.known_models import likely_profile, misspelt_model, profile_for, versions_with
+from omni_operator.catalog.load import engine_in_use, load_catalog
 from omni_operator.catalog.model import NO_PROFILE, StageTopology, Topology
 from omni_operator.catalog.profile import Profile, ProfileStage, load_profile, make_profile
 from omni_operator.resolve.review import Review, brief, suggestion
+from omni_worker.contract.engines import DEFAULT_ENGINE
 from omni_worker.contract.plan import StageKind
 
 # The section of a profile's `platforms` that applies, by the vendor in the GPU's resource name.
@@ -36,6 +38,8 @@ class StageInput:
 def choose_profile(spec: PipelineSpec, review: Review) -> Profile | None:
     catalog = load_catalog()
     of_model = profile_for(spec.model)
+    if spec.profile and not spec.image:
+        _check_the_models_version(spec.model, review)
     name = spec.profile.removesuffix(".yaml") if spec.profile else None
     if name is not None and name not in catalog.profiles:
         cure = _default_profile_cure(name) or suggestion(
@@ -80,6 +84,29 @@ def pair_stages(spec: PipelineSpec, profile: Profile, review: Review) -> list[St
         entry, path = entries.get(name, (Stage(name=name), f"spec.stages[name={name}]"))
         paired.append(StageInput(base=base, entry=entry, path=path))
     return paired
+
+
+def warn_of_lost_layout(profile: Profile, stages: Sequence[StageInput], review: Review) -> None:
+    """What a profile asks of its GPUs that pods do not give it."""
+    if profile.mps:
+        cause = f"{profile.name} was tuned with NVIDIA's MPS, which the worker does not start"
+        review.warn("spec.profile", cause, "Expect less throughput, and measure it with `kubectl omni tune`")
+    for stage in stages:
+        wanted, is_placed = stage.base.replicas_in_file, stage.entry.gpus is not None
+        if stage.base.replicas < wanted and not (
+            is_placed or stage.entry.replicas or stage.entry.autoscaling
+        ):
+            cause = f"{profile.name} has {wanted} replicas of {stage.name} that share GPUs, and pods cannot"
+            cure = f"Expect {stage.base.replicas}, or give the stage its own gpus and replicas"
+            review.warn("spec.profile", cause, cure)
+
+
+def _check_the_models_version(model: str, review: Review) -> None:
+    """Without a profile, such a model is refused as one that is not in the catalog."""
+    if versions := [] if profile_for(model) else versions_with(model):
+        # The first release admitted any model that had a profile, and such a spec must stay valid.
+        report = review.warn if engine_in_use() is DEFAULT_ENGINE else review.doubt
+        report("spec.model", f"is a model of the engine {' and '.join(versions)} only", "Choose another")
 
 
 def _default_profile_cure(pipeline: str) -> str | None:

@@ -18,6 +18,7 @@ from omni_worker.contract.report import size_in_words
 
 # Under these, each GPU holds a whole copy of the weights.
 _COPYING_AXES: Final = ("ulysses_degree", "ring_degree", "allgather_degree", "cfg_parallel_size")
+_CACHE_BYTES: Final = "kv_cache_memory_bytes"
 # The process that drives one GPU, where the catalog has no figure for the stage.
 _HOST_BYTES_PER_GPU: Final = 4 * GIB
 
@@ -56,9 +57,10 @@ def _with_needs(
 ) -> ResolvedStage:
     own, devices = settings[stage.name], stage.launch.devices
     weights = {other.name: _weights_per_gpu(other, size, settings[other.name]) for other in group.stages}
-    together = (
-        sum(weights[s.name] for s in group.stages if device in s.launch.devices) for device in devices
-    )
+    held = {
+        other.name: weights[other.name] + _fixed_cache(other, settings[other.name]) for other in group.stages
+    }
+    together = (sum(held[s.name] for s in group.stages if device in s.launch.devices) for device in devices)
     least = max(*together, weights[stage.name] / _share(stage, own), 0)
     measured = size.host.get(stage.name)
     host = max(measured.bytes if measured else 0, _HOST_BYTES_PER_GPU) * len(devices)
@@ -68,9 +70,15 @@ def _with_needs(
     return replace(stage, launch=launch, gpu_weight_bytes=weights[stage.name], host_bytes=host)
 
 
+def _fixed_cache(stage: ResolvedStage, settings: Settings) -> int:
+    """A cache of a stated size is taken whatever the stage's share of the GPU is."""
+    size = settings.get(_CACHE_BYTES)
+    return size if isinstance(size, int) and stage.launch.kind is StageKind.AUTOREGRESSIVE else 0
+
+
 def _share(stage: ResolvedStage, settings: Settings) -> float:
     """An autoregressive stage makes its cache from what its weights leave of this share of a GPU."""
-    if stage.launch.kind is not StageKind.AUTOREGRESSIVE or settings.get("kv_cache_memory_bytes"):
+    if stage.launch.kind is not StageKind.AUTOREGRESSIVE or settings.get(_CACHE_BYTES):
         return 1
     share = settings.get(MEMORY_SHARE, load_catalog().default_memory_share)
     return share if isinstance(share, int | float) and 0 < share <= 1 else 1
@@ -82,7 +90,7 @@ def neediest(group: StageGroup) -> ResolvedStage:
 
 def need_in_words(stage: ResolvedStage) -> str:
     least, weights = size_in_words(stage.launch.least_gpu_bytes or 0), size_in_words(stage.gpu_weight_bytes)
-    why = "" if least == weights else f" (its own weights take {weights})"
+    why = "" if least == weights or not stage.gpu_weight_bytes else f" (its own weights take {weights})"
     return f"{stage.name} needs {least} on each GPU{why}"
 
 

@@ -8,7 +8,8 @@ from pydantic import JsonValue
 
 from omni_operator.api.spec import PipelineSpec
 from omni_operator.catalog import parallel
-from omni_operator.catalog.deploy import merged, walk, without_nulls
+from omni_operator.catalog.deploy import KV_TRANSFER as KV_TRANSFER
+from omni_operator.catalog.deploy import MPS, merged, walk, without_nulls
 from omni_operator.catalog.flags import spelling_of
 from omni_operator.catalog.load import load_catalog
 from omni_operator.catalog.model import DIFFUSION_PROFILE, Form, KeySet, PipelineKind, Topology, ValueType
@@ -19,7 +20,6 @@ from omni_operator.resolve.review import Review, brief
 from omni_worker.contract.plan import Settings
 
 DEAD_KEY: Final = "shm_threshold_bytes"
-KV_TRANSFER: Final = "kv_transfer_config"
 MEMORY_SHARE: Final = "gpu_memory_utilization"
 SAMPLING: Final = "default_sampling_params"
 ADDRESS_KEYS: Final = frozenset(
@@ -69,12 +69,17 @@ def pipeline_settings(
         path = f"spec.engine.{brief(key)}"
         if key == "async_chunk":
             review.refuse(path, "is set by the operator", "Use spec.streaming")
+        elif key == MPS and key in catalog.pipeline_keys.types:
+            review.refuse(
+                path, "stops the engine, which starts MPS only for stages in one process", "Remove it"
+            )
         elif profile.name == DIFFUSION_PROFILE and key in _NOT_FOR_PLAIN_DIFFUSION:
             review.warn(path, "does nothing for a single-stage diffusion model", "Remove it")
             del stated[key]
         elif key in catalog.pipeline_keys.types:
             _check_value(key, stated[key], catalog.pipeline_keys, path, review)
-            _check_for_stages(key, stated[key], stages, path, review)
+            if key == _QUANTIZATION:
+                _check_quantization(stated[key], stages, path, review)
             _warn_if_shadowed(key, stated[key], stages, path, review)
         elif is_for_the_api(key, profile.topology):
             review.doubt(path, "is read only by the API, from a flag", _as_a_flag(key))
@@ -186,13 +191,11 @@ def _without_shadowing(base: Settings, stated: Settings) -> Settings:
     return {**base, parallel.NESTED: {key: value for key, value in nested.items() if key not in stated}}
 
 
-def _check_for_stages(
-    key: str, value: JsonValue, stages: Sequence[StageInput], path: str, review: Review
-) -> None:
+def _check_quantization(value: JsonValue, stages: Sequence[StageInput], path: str, review: Review) -> None:
+    """It is pipeline-wide, but each kind of stage takes other methods."""
     for stage in stages:
-        limits = load_catalog().stage_keys(stage.kind).limits.get(key)
-        reaches = key not in stage.base.settings and key not in stage.entry.engine
-        if key == _QUANTIZATION and reaches and limits:
+        limits = load_catalog().stage_keys(stage.kind).limits.get(_QUANTIZATION)
+        if limits and _QUANTIZATION not in {*stage.base.settings, *stage.entry.engine}:
             check_limits(value, limits, path, review)
 
 

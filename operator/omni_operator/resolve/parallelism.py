@@ -132,8 +132,9 @@ def _check(stage: StageInput, settings: Settings, gpus: int, review: Review) -> 
 
 def _check_sequence_parallelism(stage: StageInput, degrees: dict[str, int], review: Review) -> None:
     split, gathered = degrees["ulysses_degree"] * degrees["ring_degree"], degrees["allgather_degree"]
-    if split > 1 and gathered > 1:
-        cause = "cannot go with ulysses_degree or ring_degree"
+    rivals = ["ring_degree"] if load_catalog().gathers_beside_ulysses else ["ulysses_degree", "ring_degree"]
+    if gathered > 1 and any(degrees[rival] > 1 for rival in rivals):
+        cause = f"cannot go with {' or '.join(rivals)}"
         review.doubt(f"{stage.path}.engine.allgather_degree", cause, "Keep one of them")
     if parallel.flattened(stage.entry.engine).get(_SEQUENCE) not in (None, split * gathered):
         cause = "is ignored: the engine derives it from ulysses_degree, ring_degree and allgather_degree"

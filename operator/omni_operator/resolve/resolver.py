@@ -1,14 +1,15 @@
 """From a spec and the catalog to a pipeline with nothing left to look up."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from omni_operator.api.problems import InvalidSpecError
+from omni_operator.api.problems import InvalidSpecError, Problem
 from omni_operator.api.spec import CatalogChecks, EnvVar, PipelineSpec
-from omni_operator.catalog.load import load_catalog
+from omni_operator.catalog.load import load_catalog, using_engine
 from omni_operator.catalog.model import PipelineKind, Topology
 from omni_operator.catalog.profile import Seat
 from omni_operator.resolve import transport
-from omni_operator.resolve.baseline import StageInput, choose_profile, pair_stages
+from omni_operator.resolve.baseline import StageInput, choose_profile, pair_stages, warn_of_lost_layout
 from omni_operator.resolve.capacity import with_needs
 from omni_operator.resolve.copied import check_copied_settings
 from omni_operator.resolve.engine_keys import check_conditions, pipeline_settings, stage_settings
@@ -23,13 +24,39 @@ from omni_operator.resolve.server_args import api_arguments, check_server_args, 
 from omni_operator.resolve.serving import check_serving
 from omni_operator.resolve.sharing import seat_stages
 from omni_operator.resolve.sources import check_source, worker_fetches
+from omni_operator.resolve.versions import with_other_version
 from omni_operator.resolve.video import check_video_jobs
 from omni_operator.resolve.weights import check_further_weights, check_weights
 from omni_worker.contract import plan
+from omni_worker.contract.engines import EngineVersion
 
 
 def resolve(spec: PipelineSpec) -> ResolvedPipeline:
     """Raises InvalidSpecError with every problem that can be told apart from the others."""
+    try:
+        return _resolve_for(spec, spec.engine_version)
+    except InvalidSpecError as error:
+        problems = list(error.problems)
+    for other in reversed(EngineVersion):
+        if other is not spec.engine_version:
+            problems = with_other_version(problems, other, _problems_under(spec, other))
+    raise InvalidSpecError(problems)
+
+
+def _problems_under(spec: PipelineSpec, version: EngineVersion) -> Sequence[Problem]:
+    try:
+        _resolve_for(spec, version)
+    except InvalidSpecError as error:
+        return error.problems
+    return ()
+
+
+def _resolve_for(spec: PipelineSpec, version: EngineVersion) -> ResolvedPipeline:
+    with using_engine(version):
+        return _resolve(spec)
+
+
+def _resolve(spec: PipelineSpec) -> ResolvedPipeline:
     review = Review(
         trusts_catalog=spec.catalog_checks is CatalogChecks.ENFORCE, may_have_plugins=bool(spec.image)
     )
@@ -74,6 +101,7 @@ def resolve(spec: PipelineSpec) -> ResolvedPipeline:
     one_pod = is_one_pod(spec, seats)
     connector = transport.resolve_connector(spec.connector, one_pod=one_pod, review=review)
     check_copied_settings(spec, stages, groups, one_pod=one_pod, review=review)
+    warn_of_lost_layout(profile, stages, review)
     check_video_jobs(spec, topology, review)
     transport.check_kv_transfer(stages, settings, streaming, review)
     if not one_pod:

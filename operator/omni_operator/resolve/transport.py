@@ -36,9 +36,13 @@ _USE_OURS: Final = "Use implementation: Operator"
 
 def resolve_streaming(spec: api.PipelineSpec, profile: Profile, review: Review) -> bool:
     if len(profile.stages) == 1:
-        if spec.streaming:
+        if profile.topology.streams_alone and spec.streaming is False:
+            review.refuse(
+                "spec.streaming", f"is false, but {profile.topology.pipeline} must stream", "Remove it"
+            )
+        elif spec.streaming and not profile.topology.streams_alone:
             review.warn("spec.streaming", "does nothing in a pipeline of one stage", "Remove it")
-        return False
+        return profile.topology.streams_alone
     if spec.streaming and not any(stage.sends_chunks for stage in profile.topology.stages):
         cause = f"no stage of {profile.topology.pipeline} can pass on chunks"
         review.doubt("spec.streaming", cause, "Remove it")
@@ -106,7 +110,8 @@ def check_kv_transfer(
     for stage in stages:
         if streaming and settings[stage.name].get(KV_TRANSFER):
             path, cure = f"{stage.path}.engine.{KV_TRANSFER}", "Set spec.streaming: false, or remove it"
-            review.doubt(path, "stops the engine for a pipeline that streams", cure)
+            effect = "turns streaming off in" if load_catalog().settles_streaming else "stops the engine for"
+            review.doubt(path, f"{effect} a pipeline that streams", cure)
 
 
 def warn_of_own_kv_transfer(

@@ -17,16 +17,26 @@ from tests.support.engine_pods import API, AUTHORIZED, ON_CPU, START_SECONDS, TT
 
 SEND_TO_NOBODY = """
 import asyncio, types
+from omni_worker.engine import differences
 from omni_worker.engine.patching import patch_on_import
 from omni_worker.engine.registrations import Registrations
 from omni_worker.engine.router import Router
 
 patch_on_import(Router(Registrations()).patches)
+patch_on_import(differences.patches())
+from vllm.v1.engine.exceptions import EngineDeadError
 from vllm_omni.diffusion.stage_diffusion_client import StageDiffusionClient
 
 client = StageDiffusionClient.__new__(StageDiffusionClient)
 client._engine_dead, client._proc_manager = False, None
 client._connect_transport("tcp://127.0.0.2:*", "tcp://127.0.0.2:*")
+client.stage_id = client.replica_id = 0
+client._sampling_params_to_dict = dict
+try:
+    asyncio.run(client.add_request_async("request", "a cat", {}))
+    raise SystemExit("a request was sent to nobody")
+except EngineDeadError:
+    pass
 asyncio.run(client.abort_requests_async(["request"]))
 client.shutdown()
 """

@@ -17,7 +17,7 @@ import zmq
 from e2e.gpu.faults import inject, injector_environment
 from e2e.waiting import eventually
 from omni_worker.contract.plan import MASTER_PORT, STEP_TIMEOUT_VARIABLE
-from omni_worker.contract.report import Reason, Transport
+from omni_worker.contract.report import START_PHASES, Reason, Transport
 from omni_worker.engine.link import Mark
 from omni_worker.engine.stalls import STALL_SECONDS
 from tests.support.engine_pods import API, AUTHORIZED, HEAD, START_SECONDS, TTS, is_whole, pods, speak
@@ -66,10 +66,6 @@ def load(head):
     return {stage.name: stage.requests for stage in head.report().stages}
 
 
-def model_of(container, stage):
-    return max(container.runner(stage).children(), key=lambda child: child.memory_info().rss)
-
-
 def test_serves_although_a_worker_was_lost_during_the_start(pipeline):
     streamed = speak()
     assert is_whole(streamed)
@@ -89,6 +85,13 @@ def test_metrics_show_the_traffic(pipeline):
     edge = {"source": "talker", "target": "code2wav", "transport": "SharedMemory"}
     eventually(lambda: pipeline.vocoder.metric("omni_edge_bytes_total", **edge))
     assert pipeline.vocoder.metric("omni_stage_startup_seconds", phase="load") > 0
+    assert all(set(stage.start_seconds) == set(START_PHASES) for stage in pipeline.head.report().stages)
+
+
+def test_the_engine_is_imported_once_for_each_stage(pipeline):
+    """Each import of the engine says this."""
+    for container in (pipeline.head, pipeline.vocoder):
+        assert container.output().count("OmniPlatform plugin omni_cpu is activated") == 1
 
 
 @pytest.mark.parametrize(
@@ -120,7 +123,7 @@ def test_a_saturated_talker_is_no_load_on_the_vocoder(pipeline):
 
 def test_a_vocoder_that_falls_behind_has_the_load_and_the_talker_none(pipeline):
     """The vocoder is let run for moments only, which is enough for its heartbeat."""
-    model = model_of(pipeline.vocoder, 1)
+    model = pipeline.vocoder.model_process(1)
 
     def behind():
         model.resume()
@@ -170,14 +173,15 @@ def test_a_stopping_replica_finishes_its_streams(pipeline):
 
 
 def test_a_slow_step_is_neither_a_hang_nor_a_stall(pipeline):
-    inject(model_of(pipeline.vocoder, 1), pipeline.order, "slow", STALL_SECONDS + 5)
+    inject(pipeline.vocoder.model_process(1), pipeline.order, "slow", STALL_SECONDS + 5)
     assert is_whole(speak(stream=False))
     assert pipeline.vocoder.metric("omni_stage_restarts_total") == 0
 
 
 def test_a_crashed_engine_child_fails_its_requests_and_is_replaced_alone(pipeline):
     head, vocoder = pipeline.head, pipeline.vocoder
-    inject(model_of(vocoder, 1), pipeline.order, "crash")
+    warm_process = vocoder.runner(1)
+    inject(vocoder.model_process(1), pipeline.order, "crash")
     with pytest.raises(requests.HTTPError):
         speak(stream=False)
     cause = "code2wav is loading again, after EngineFailed: code2wav: RuntimeError: an injected fault"
@@ -188,13 +192,14 @@ def test_a_crashed_engine_child_fails_its_requests_and_is_replaced_alone(pipelin
     assert is_whole(speak())
     assert vocoder.metric("omni_stage_restarts_total", cause="crashed") == 1
     assert vocoder.metric("omni_stage_restarts_total") == 1
+    assert vocoder.runner(1) == warm_process
     assert head.metric("omni_stage_restarts_total") == 0
 
 
-def test_a_hung_first_stage_restarts_the_head_which_gets_its_worker_back_from_the_same_launcher(pipeline):
+def test_a_hung_first_stage_restarts_the_head_which_gets_its_worker_back_from_the_same_warm_process(pipeline):
     head, vocoder = pipeline.head, pipeline.vocoder
-    launcher, audio = vocoder.runner(1), speak()
-    inject(model_of(head, 0), pipeline.order, "hang", START_SECONDS)
+    warm_processes, audio = (head.runner(0), vocoder.runner(1)), speak()
+    inject(head.model_process(0), pipeline.order, "hang", START_SECONDS)
     with pytest.raises(requests.ConnectionError):
         speak(stream=False)
     assert "a model step made no progress for 12 s, in _occupy" in head.output()
@@ -202,7 +207,7 @@ def test_a_hung_first_stage_restarts_the_head_which_gets_its_worker_back_from_th
     eventually(lambda: vocoder.metric("omni_stage_restarts_total", cause="head_lost") == 1)
     head.wait_ready(START_SECONDS)
     assert speak() == audio
-    assert vocoder.runner(1) == launcher
+    assert (head.runner(0), vocoder.runner(1)) == warm_processes
 
 
 def test_a_stopping_instance_loses_no_request_and_leaves_no_file(pipeline):

@@ -6,16 +6,15 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from vllm_omni.config import omni_config, stage_config
-from vllm_omni.config.pipeline_registry import OMNI_PIPELINES
 from vllm_omni.distributed.omni_connectors import load_omni_transfer_config
 from vllm_omni.engine.stage_init_utils import get_stage_devices_per_replica
-from vllm_omni.model_executor.models.qwen3_omni.pipeline import QWEN3_OMNI_PIPELINE
 
+from e2e.engine.install import CHOSEN
 from omni_operator.api.problems import InvalidSpecError
 from omni_operator.catalog.deploy import TRANSPORT_KEYS
-from omni_operator.catalog.generate import catalog_text
-from omni_operator.catalog.load import DATA_PATH
-from omni_operator.importer.convert import import_deploy_file
+from omni_operator.catalog.generate import catalog_text, registered_pipeline
+from omni_operator.catalog.load import data_path
+from omni_operator.importer.files import import_file
 from omni_worker.deploy_file import deploy_file_text
 from tests.support.deploy_files import gpus_requested, plan_in, rendered
 from tests.support.engine_loader import gpus_used, in_pods, settings_of
@@ -28,10 +27,14 @@ MORE_REPLICAS = {("minicpmo_4_5_8x4090_stage1_replicas", 2): 4}
 BUNDLED = sorted(path.stem for path in DEPLOY_DIR.rglob("*.yaml") if path.stem != NOT_A_DEPLOY_FILE)
 
 
+def imported(path, model="/models/any"):
+    return import_file(path, model=model, engine_version=CHOSEN.version)
+
+
 def stages_of(path, pipeline):
     """As the engine resolves the file on an NVIDIA GPU."""
     deploy = stage_config._apply_platform_overrides(stage_config.load_deploy_config(path), "cuda")
-    topology = QWEN3_OMNI_PIPELINE if callable(OMNI_PIPELINES[pipeline]) else OMNI_PIPELINES[pipeline]
+    topology = registered_pipeline(pipeline)
     with patch.object(omni_config, "_apply_platform_overrides", lambda deploy: deploy):
         config = omni_config.VllmOmniConfig.from_pipeline_config(
             topology, user_deploy_config=deploy, cli_overrides={"model": "/models/any"}
@@ -54,7 +57,7 @@ def write_deploy_file(plan, directory):
 
 
 def assert_same_to_the_engine(original, directory, model="/models/any"):
-    objects = rendered(import_deploy_file(original, model=model).manifest["spec"])
+    objects = rendered(imported(original, model).manifest["spec"])
     plan = plan_in(objects)
     ours = write_deploy_file(plan, directory)
     before, old_deploy = stages_of(original, plan.engine["pipeline"])
@@ -84,7 +87,9 @@ def assert_same_to_the_engine(original, directory, model="/models/any"):
 
 
 def test_the_catalog_is_that_of_the_installed_engine():
-    assert DATA_PATH.read_text() == catalog_text(), "run: python -m omni_operator.catalog.generate"
+    assert data_path(CHOSEN.version).read_text() == catalog_text(), (
+        "run: python -m omni_operator.catalog.generate"
+    )
 
 
 @pytest.mark.parametrize("name", BUNDLED)
@@ -94,7 +99,7 @@ def test_a_bundled_file_means_the_same_after_import(name, tmp_path):
 
 def test_the_file_that_is_not_a_deploy_file_is_refused_by_name():
     with pytest.raises(InvalidSpecError, match="forced-aligner-config"):
-        import_deploy_file(DEPLOY_DIR / f"{NOT_A_DEPLOY_FILE}.yaml", model="/models/any")
+        imported(DEPLOY_DIR / f"{NOT_A_DEPLOY_FILE}.yaml")
 
 
 OWN_FILES = {

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import shutil
 import signal
+import threading
 import time
 from contextlib import ExitStack, suppress
 from typing import Final
@@ -23,6 +24,7 @@ from omni_worker.agent.metrics import Metrics
 from omni_worker.agent.probes import serve_probes
 from omni_worker.agent.processes import reap_orphans
 from omni_worker.agent.prover import in_thread
+from omni_worker.agent.read_ahead import read_ahead
 from omni_worker.agent.runner import Runner
 from omni_worker.agent.settings import Settings
 from omni_worker.agent.shared_memory import SharedMemory
@@ -91,7 +93,9 @@ class Agent:
 
     def _prepare(self) -> None:
         settings = self._settings
-        if not settings.plan.allow_other_engine and (problem := version.problem(version.installed())):
+        if not settings.plan.allow_other_engine and (
+            problem := version.problem(version.installed(), settings.plan.engine_version)
+        ):
             raise WorkerError(Reason.ENGINE_VERSION_UNSUPPORTED, problem)
         # The directory outlives a container.
         shutil.rmtree(settings.work_dir, ignore_errors=True)
@@ -132,6 +136,8 @@ class Agent:
             await self._wait_for_a_key()
         # Already now, as any other report would say that this run has its weights.
         self._member.downloading = True
+        for runner in self._runners:
+            await runner.import_engine()
         await check_gpus(settings.stages, stage_environment(settings, settings.stages[0]))
         began = time.monotonic()
         model = await locate_model(settings, self._holds, self._note_download)
@@ -139,11 +145,15 @@ class Agent:
         for runner in self._runners:
             runner.start_seconds["download"] = time.monotonic() - began
             await runner.start(model)
+        threading.Thread(target=read_ahead, args=[model, self._is_importing], daemon=True).start()
         while True:
             await asyncio.sleep(TICK_SECONDS)
             for runner in self._runners:
                 if await runner.look() and not self._member.stopping:
                     await runner.start(model)
+
+    def _is_importing(self) -> bool:
+        return not any(runner.has_imported for runner in self._runners)
 
     async def _test(self, head: Head) -> None:
         if self._smoke:

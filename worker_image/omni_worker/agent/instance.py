@@ -137,6 +137,7 @@ class Instance:
         ready, fresh = self._is_ready(now), self._is_fresh(now) and self.engine.api is not None
         replicas = Counter(candidate.stage for candidate in self._routable)
         api = self.engine.api or Api()
+        starts = {r.stage: r.start_seconds for _, r in self._runners() if r.phase is Phase.LOADED}
         return Report(
             ready=ready,
             obstacle=None if ready else self._obstacle(now),
@@ -146,6 +147,7 @@ class Instance:
                     name=stage.name,
                     replicas=replicas[stage.id],
                     requests=self._load.requests(stage) if fresh else None,
+                    start_seconds=starts.get(stage.id, {}),
                 )
                 for stage in self._plan.stages
             ),

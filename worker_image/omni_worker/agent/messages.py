@@ -32,6 +32,8 @@ class RunnerState(Record):
     phase: Phase
     # The replica's address, once it has registered.
     address: str | None = None
+    # Phase of its latest start -> seconds.
+    start_seconds: dict[str, float] = {}
 
 
 class Link(Record):

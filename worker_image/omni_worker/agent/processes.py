@@ -18,6 +18,7 @@ import psutil
 _KEPT_LINES: Final = 400
 _LONGEST_LINE: Final = 64 * 1024
 _POLL_SECONDS: Final = 0.05
+_FLUSH_ROUNDS: Final = 20
 # A process that holds much GPU memory takes a while to give it back.
 _KILL_SECONDS: Final = 15
 _OOM_COUNTERS: Final = (
@@ -83,6 +84,14 @@ class Process:
                 self._line_times.append(time.monotonic())
                 on_line(self.last_lines[-1])
             if not data:
+                return
+
+    async def flush_output(self) -> None:
+        """Returns once what has been written is read, or soon if the processes go on writing."""
+        for _ in range(_FLUSH_ROUNDS):
+            before = self._lines
+            await asyncio.sleep(_POLL_SECONDS)
+            if self._lines == before:
                 return
 
     def lines_since(self, moment: float) -> list[str]:

@@ -13,12 +13,13 @@ from omni_worker.agent.command import runner_arguments, runner_environment, stag
 from omni_worker.agent.compile_cache import CompileTurn
 from omni_worker.agent.failure import WorkerError, describe_exit, engine_error, reason_for
 from omni_worker.agent.logs import log_engine_line
-from omni_worker.agent.messages import TICK_SECONDS, Phase, RunnerState
+from omni_worker.agent.messages import Phase, RunnerState
+from omni_worker.agent.phases import phase_seconds
 from omni_worker.agent.processes import Process
 from omni_worker.agent.settings import Settings
 from omni_worker.contract.plan import Stage
 from omni_worker.contract.report import Reason
-from omni_worker.engine.link import HEAD_SOCKET, Mark
+from omni_worker.engine.link import HEAD_SOCKET, WARM, Mark
 from omni_worker.engine.steps import pulse_files, read_pulses
 from omni_worker.engine.wiring import connector_environment
 
@@ -29,9 +30,10 @@ FAILURES_IN_A_ROW: Final = 3
 STEADY_SECONDS: Final = 30
 # Older lines of a runner that has served hold errors that it survived.
 _SECONDS_OF_A_CRASH: Final = 10
-# These say nothing against a runner's launcher. Keeping it saves importing the engine once more.
+# These say nothing against a runner's launcher, so it is kept even where there is no warm process.
 _LAUNCHER_IS_SOUND: Final[frozenset[Cause]] = frozenset({"evicted", "head_lost"})
 _UNLOAD_SECONDS: Final = 10
+_ANSWER_POLL_SECONDS: Final = 0.05
 
 
 class Runner:
@@ -49,6 +51,7 @@ class Runner:
         self._settings = settings
         self._directory = settings.runtime_dir(stage)
         self._log = logging.LoggerAdapter(logging.getLogger(__name__), {"stage": stage.name})
+        self._model: str | None = None
         self._process: Process | None = None
         self._marks: dict[Mark, str] = {}
         self._times: dict[Mark | None, float] = {}
@@ -64,7 +67,7 @@ class Runner:
             return Phase.PREPARING
         if Mark.LOADED in self._marks:
             return Phase.LOADED
-        if self.is_head or Mark.ADMITTED in self._marks:
+        if (Mark.CLEARED if self.is_head else Mark.ADMITTED) in self._marks:
             return Phase.LOADING
         return Phase.WAITING if Mark.WAITING in self._marks else Phase.PREPARING
 
@@ -72,9 +75,14 @@ class Runner:
     def address(self) -> str | None:
         return None if self._condemned else self._marks.get(Mark.REGISTERED)
 
+    @property
+    def has_imported(self) -> bool:
+        return Mark.IMPORTED in self._marks
+
     def state(self, *, its_turn: bool) -> RunnerState:
         phase = Phase.PREPARING if self.phase is Phase.WAITING and not its_turn else self.phase
-        return RunnerState(stage=self.stage.id, phase=phase, address=self.address)
+        seconds = {name: round(value, 1) for name, value in self.start_seconds.items()}
+        return RunnerState(stage=self.stage.id, phase=phase, address=self.address, start_seconds=seconds)
 
     def admit(self, head_ip: str) -> None:
         if self.compile_turn.take():
@@ -90,29 +98,42 @@ class Runner:
             self.start_seconds["prove"] = time.monotonic() - self._times[Mark.LOADED]
             self.last_failure = None
 
-    async def start(self, model: str) -> None:
-        # A head loads as soon as it starts. Until it has its turn, each look asks for another start.
-        if self.is_head and not self.compile_turn.take():
-            return
+    async def import_engine(self) -> None:
+        """Starts the runner's process, which reads no model until it is cleared to."""
         settings = self._settings
         self._directory.mkdir(exist_ok=True)
         self._begin()
         connector = connector_environment(
             settings.plan.connector, pod_ip=settings.pod_ip, runtime_dir=self._directory
         )
-        arguments = [*settings.engine_command, *runner_arguments(settings, self.stage, model)]
+        arguments = runner_arguments(settings, self.stage, settings.plan.model.source)
         self._log.info("starting the %s", "head" if self.is_head else "model runner")
         self._process = await Process.start(
-            arguments,
+            [*settings.engine_command, *arguments],
             runner_environment(settings, self.stage, connector),
             partial(log_engine_line, self.stage.name),
         )
+
+    async def start(self, model: str) -> None:
+        self._model = model
+        if self._process is None:
+            await self.import_engine()
+        self._clear()
+
+    def _clear(self) -> None:
+        # A head loads as soon as it is cleared, so it first needs its turn at the compile cache.
+        if self._model and Mark.CLEARED not in self._marks and (not self.is_head or self.compile_turn.take()):
+            Mark.CLEARED.write(self._directory, self._model)
+            self._read_marks()
 
     def _begin(self) -> None:
         for name in (*Mark, HEAD_SOCKET):
             (self._directory / name).unlink(missing_ok=True)
         for pulse in pulse_files(self._directory):
             pulse.unlink()
+        if Mark.LOADED in self._times:
+            # The weights are there already.
+            self.start_seconds["download"] = 0
         self._marks, self._times, self._watch = {}, {None: time.monotonic()}, None
         timeout = hangs.step_timeout(stage_environment(self._settings, self.stage))
         self._hangs = hangs.HangWatch(timeout, time.monotonic())
@@ -131,11 +152,12 @@ class Runner:
         """Whether the runner must be started again. Raises WorkerError if that would not help."""
         process = self._process
         if process is None:
-            return self.compile_turn.is_waiting
+            return False
         self._read_marks()
+        self._clear()
         model_pid = self._marks.get(Mark.LOADED)
-        launcher_ended = not processes.is_alive(process.pid)
-        died = launcher_ended or (model_pid and not processes.is_alive(int(model_pid)))
+        code = int(self._marks[Mark.ENDED]) if Mark.ENDED in self._marks else process.exit_code
+        died = code is not None or (model_pid and not processes.is_alive(int(model_pid)))
         # The head may hear of a crash, and evict the replica, before we look.
         if (died or Mark.FAILED in self._marks) and self._condemned in (None, "evicted"):
             self._condemned = "crashed"
@@ -147,26 +169,29 @@ class Runner:
             self._count_failure(hung, after_steady_work=True)
             self._log.warning("%s", hung)
             self._condemned = "hung"
-        cause = self._condemned
-        if cause is None:
+        if (cause := self._condemned) is None:
             return False
-        if cause in _LAUNCHER_IS_SOUND and await self._unload(process):
-            self._log.warning("unloaded the model runner: %s", cause)
-            self.restarts[cause] += 1
-            return False
-        last_words, ended = self._marks.get(Mark.FAILED), time.monotonic()
-        await self.stop()
         if cause == "crashed":
-            code = process.exit_code if launcher_ended else None
-            self._judge_crash(last_words or self._logged_error(process, code, ended), code)
-        self._log.warning("stopped the model runner: %s", self.last_failure if cause == "crashed" else cause)
+            ended = time.monotonic()
+            await process.flush_output()
+            self._judge_crash(self._marks.get(Mark.FAILED) or self._logged_error(process, code, ended), code)
+        is_kept = await self._unload(process, cause)
+        if not is_kept:
+            await self.stop()
+        why = self.last_failure if cause == "crashed" else cause
+        self._log.warning("%s the model runner: %s", "unloaded" if is_kept else "stopped", why)
         self.restarts[cause] += 1
-        return True
+        return not is_kept
 
-    async def _unload(self, process: Process) -> bool:
-        """Ends all of a runner but its launcher. Whether that then waits to be admitted again."""
-        if self.is_head or Mark.REGISTERED not in self._marks:
+    async def _unload(self, process: Process, cause: Cause) -> bool:
+        """Ends all of a runner but its first process. Whether that then starts the stage again."""
+        if self._marks.get(Mark.IMPORTED) == WARM:
+            answer = Mark.IMPORTED
+        elif cause in _LAUNCHER_IS_SOUND and not self.is_head and Mark.REGISTERED in self._marks:
+            answer = Mark.WAITING
+        else:
             return False
+        self.on_stop()
         # Or it could act on its children's end before it is told why.
         with process.paused():
             if not await process.kill_descendants():
@@ -176,28 +201,26 @@ class Runner:
             process.last_lines.clear()
             Mark.UNLOADED.write(self._directory)
         deadline = time.monotonic() + _UNLOAD_SECONDS
-        while Mark.WAITING.read(self._directory) is None:
+        while answer.read(self._directory) is None:
             if process.exit_code is not None or time.monotonic() >= deadline:
                 return False
-            await asyncio.sleep(TICK_SECONDS)
-        self._condemned = None
+            await asyncio.sleep(_ANSWER_POLL_SECONDS)
+        self._condemned, self.finishing_start = None, False
+        self._clear()
         return True
 
     def _read_marks(self) -> None:
         for mark in Mark:
             if mark not in self._marks and (value := mark.read(self._directory)) is not None:
-                self._marks[mark], self._times[mark] = value, time.monotonic()
+                self._marks[mark], self._times[mark] = value, mark.written_at(self._directory)
                 if mark is Mark.LOADED:
                     self.compile_turn.release(loaded=True)
-                    waited = self._times.get(Mark.ADMITTED, 0) - self._times.get(Mark.WAITING, 0)
-                    self.start_seconds |= {
-                        "wait": waited,
-                        "load": self._times[mark] - self._times[None] - waited,
-                    }
+                    self.start_seconds |= phase_seconds(self._times)
 
     def _stuck_start(self, process: Process) -> WorkerError | None:
         now = time.monotonic()
-        if self.phase in (Phase.WAITING, Phase.LOADED) and not self.finishing_start:
+        is_idle = self.phase in (Phase.WAITING, Phase.LOADED) or Mark.CLEARED not in self._marks
+        if is_idle and not self.finishing_start:
             self._watch = None
             return None
         self._watch = self._watch or progress.ProgressWatch(now)

@@ -130,6 +130,14 @@ class Sender:
         with self._lock:
             self._discard(key)
 
+    def discard_numbered(self, prefix: str) -> int:
+        """Discards each key that is the prefix and a number. Returns how many there were."""
+        with self._lock:
+            keys = [key for key in self._unread if key.startswith(prefix) and key[len(prefix) :].isdigit()]
+            for key in keys:
+                self._discard(key)
+        return len(keys)
+
     @property
     def used_bytes(self) -> int:
         return self._arena.used

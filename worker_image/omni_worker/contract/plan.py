@@ -10,6 +10,8 @@ from typing import Final, Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from omni_worker.contract.engines import DEFAULT_ENGINE
+
 PLAN_PATH: Final = "/etc/omni-worker/plan.json"
 SHARED_MEMORY_DIR: Final = "/dev/shm"
 # Writable and private to one container; the root file system may be read-only.
@@ -170,9 +172,12 @@ class SmokeRequest(Record):
 
 
 class LaunchPlan(Record):
-    # Version 2 is for a plan whose only keys are in `key_dirs`: an older worker would leave its API open.
+    # Version 2 is for a plan that a worker of the first release must refuse. That worker would leave its API
+    # open if the only keys are in `key_dirs`, and would give its engine another version's settings.
     version: Literal[1, 2] = 1
     pipeline: str
+    # Text, so that a worker can name a version that it does not know.
+    engine_version: str = DEFAULT_ENGINE.value
     model: Model
     server: Server
     # The deploy file's pipeline-wide keys, `pipeline` and `async_chunk` among them.

@@ -14,6 +14,9 @@ METRICS_PATH: Final = "/metrics"
 # On a request from a router, which finds the head of a job or a session again.
 ROUTED_HEADER: Final = "X-Omni-Routed"
 
+# The keys of `start_seconds`. The first two run side by side, and the others one after another.
+START_PHASES: Final = ("download", "import", "wait", "load", "prove")
+
 _KIBI: Final = 1024
 _UNITS: Final = ("bytes", "KiB", "MiB", "GiB", "TiB")
 
@@ -74,6 +77,8 @@ class StageReport(Record):
     replicas: int
     # Requests that the stage has work for, running plus waiting. None when unknown, never a guess.
     requests: int | None = None
+    # Phase -> seconds, for the latest start of the replica that joined last.
+    start_seconds: dict[str, float] = {}
 
 
 class EdgeReport(Record):

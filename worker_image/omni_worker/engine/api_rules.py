@@ -23,13 +23,16 @@ _ADMINISTRATION: Final = (
     "/is_paused",
     "/is_scaling_elastic_ep",
     "/is_sleeping",
+    "/kv_event_sources",
     "/pause",
+    "/release_kv_cache_memory",
     "/reset_encoder_cache",
     "/reset_mm_cache",
     "/reset_prefix_cache",
     "/resume",
     "/scale_elastic_ep",
     "/server_info",
+    "/shutdown_weight_transfer_engine",
     "/sleep",
     "/start_draft_weight_update",
     "/start_profile",
@@ -41,6 +44,7 @@ _ADMINISTRATION: Final = (
     "/v1/omni",
     "/v1/unload_lora_adapter",
     "/wake_up",
+    "/weight_checker",
     "/weight_info",
 )
 
@@ -165,6 +169,8 @@ def state_on_one_head(
         return None
     if _under(path, "/v1/videos") and path != "/v1/videos/sync":
         return "Video jobs", "`router: {}` or /v1/videos/sync"
+    if _under(path, "/v1/seedvr2/restore-long"):
+        return "Restoration jobs", "`router: {}`"
     if _under(path, "/v1/realtime/sessions"):
         return "Sessions", "`router: {}` or a WebSocket"
     if path.startswith("/v1/responses/resp"):

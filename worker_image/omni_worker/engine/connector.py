@@ -116,6 +116,17 @@ class OperatorConnector(SharedMemoryConnector):  # type: ignore[misc]
         if self._sender:
             self._sender.discard(request_id)
 
+    def cleanup_prefix(self, key_prefix: str) -> int:
+        """Frees the chunks of a finished stream that nobody read, and returns their number."""
+        return self._sender.discard_numbered(key_prefix) if self._sender else 0
+
+    def get_wakeup_generation(self) -> None:
+        """None keeps the engine from waiting on its own pipe, where it would miss `on_arrival`."""
+
+    def wait_for_change(self, generation: int, *, timeout: float) -> bool:
+        """The engine asks only after `get_wakeup_generation` has given a number."""
+        return False
+
     def reap_consumed(self) -> None:
         """Readers say when they are done, so there is nothing to look for."""
 

@@ -5,6 +5,7 @@ there: each line of `HeadOrders` gets a line of `HeadState`.
 """
 
 import os
+import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Final
@@ -22,6 +23,8 @@ PIPELINE_VARIABLE: Final = "OMNI_WORKER_PIPELINE"
 HEAD_SOCKET: Final = "head.sock"
 # A replica is known by its input address on the head. That of a pipeline in one process has none.
 SOLE_REPLICA: Final = "local"
+WARM: Final = "warm"
+_POLL_SECONDS: Final = 0.05
 
 
 def runtime_dir() -> Path:
@@ -31,7 +34,11 @@ def runtime_dir() -> Path:
 class Mark(StrEnum):
     """The steps of a runner's life, in order. Each is a file."""
 
-    # The runner has imported the engine, and touches no GPU until it is admitted.
+    # The runner has imported the engine. Holds WARM if it is a warm process, which can start the stage again.
+    IMPORTED = "imported"
+    # Written by the agent, once the runner may read the model. Holds what to give the engine as its model.
+    CLEARED = "cleared"
+    # The runner has read its settings, and touches no GPU until it is admitted.
     WAITING = "waiting"
     # Written by the agent. Holds the address of the head to register with.
     ADMITTED = "admitted"
@@ -43,6 +50,8 @@ class Mark(StrEnum):
     UNLOADED = "unloaded"
     # The process that runs the model is ending by itself. Holds its error, if it has one.
     FAILED = "failed"
+    # The warm process's launcher has ended. Holds its exit code.
+    ENDED = "ended"
 
     def write(self, directory: Path, value: str = "") -> None:
         draft = directory / f"{self}.{os.getpid()}"
@@ -54,6 +63,18 @@ class Mark(StrEnum):
             return (directory / self).read_text()
         except FileNotFoundError:
             return None
+
+    def written_at(self, directory: Path) -> float:
+        """When it was written, by the monotonic clock. The agent reads no mark while it downloads."""
+        try:
+            return time.monotonic() - max(time.time() - (directory / self).stat().st_mtime, 0)
+        except FileNotFoundError:
+            return time.monotonic()
+
+    def wait(self, directory: Path) -> str:
+        while (value := self.read(directory)) is None:
+            time.sleep(_POLL_SECONDS)
+        return value
 
 
 class Door(StrEnum):

@@ -25,7 +25,9 @@ def _install() -> None:
 
     from omni_worker.engine import (
         connector_hooks,
+        differences,
         diffusion_faults,
+        inspection,
         last_words,
         lost_payloads,
         quiet,
@@ -33,5 +35,16 @@ def _install() -> None:
         steps,
     )
 
-    for hooks in (connector_hooks, diffusion_faults, last_words, lost_payloads, quiet, runner_hooks, steps):
+    modules = (
+        connector_hooks,
+        diffusion_faults,
+        inspection,
+        last_words,
+        lost_payloads,
+        quiet,
+        runner_hooks,
+        steps,
+    )
+    for hooks in modules:
         patch_on_import(hooks.PATCHES)
+    patch_on_import(differences.patches())

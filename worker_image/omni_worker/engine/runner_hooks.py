@@ -3,7 +3,6 @@
 import fcntl
 import logging
 import os
-import time
 import warnings
 from collections.abc import Callable
 from types import ModuleType
@@ -13,7 +12,6 @@ from omni_worker.engine.link import Mark, runtime_dir
 from omni_worker.engine.patching import Foreign, Patch, around
 
 _HEARTBEAT_SECONDS: Final = 0.5
-_ADMISSION_POLL_SECONDS: Final = 0.1
 # The agent ends a start that is stuck, and the engine cannot tell that from one that is slow.
 _HANDSHAKE_MINUTES: Final = 7 * 24 * 60
 _WITHOUT_INPUT: Final = frozenset({"WAITING_FOR_CHUNK", "WAITING_FOR_INPUT", "WAITING_FOR_STREAMING_REQ"})
@@ -45,9 +43,7 @@ def _register_when_admitted(module: ModuleType) -> None:
         is_headless = arguments["replica_id"] is None
         if is_headless:
             Mark.WAITING.write(directory)
-            while (head := Mark.ADMITTED.read(directory)) is None:
-                time.sleep(_ADMISSION_POLL_SECONDS)
-            arguments["omni_master_address"] = head
+            arguments["omni_master_address"] = Mark.ADMITTED.wait(directory)
         response = original(**arguments)
         Mark.REGISTERED.write(directory, response.input_address)
         return response

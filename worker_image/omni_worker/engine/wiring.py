@@ -18,6 +18,8 @@ REPLACE_DEFAULT_VARIABLE: Final = "OMNI_WORKER_REPLACE_DEFAULT_CONNECTOR"
 
 # `auto` makes the head tell readers the address under which the sending replica registered.
 _ADDRESS: Final[Settings] = {"host": "auto", "zmq_port": settings.BASE_PORT}
+# The engine would draw a new one in each process. An instance has its shared memory to itself.
+_SCOPE: Final[Settings] = {"wakeup_scope": "instance"}
 # These would point readers away from that replica.
 _FIXED_SENDER_KEYS: Final = frozenset({"sender_host", "sender_zmq_port", "outgoing"})
 
@@ -28,7 +30,7 @@ def connector_entry(connector: Connector, edge: Edge, *, pod_ip: str | None = No
     if connector.implementation is Implementation.OPERATOR:
         return {"name": CONNECTOR_NAME, "extra": options | _ADDRESS}
     if connector.type is ConnectorType.SHARED_MEMORY:
-        return {"name": DEFAULT_CONNECTOR_NAME, "extra": options}
+        return {"name": DEFAULT_CONNECTOR_NAME, "extra": options | _SCOPE}
     pool: Settings = {
         "protocol": connector.protocol.lower(),
         "memory_pool_size": connector.buffer_bytes,

@@ -8,6 +8,7 @@ import click
 
 from omni_operator.cli.commands import options, suggestions
 from omni_operator.cli.commands.rollout import ROLLOUT
+from omni_operator.cli.commands.tune import tune
 from omni_operator.cli.kubectl import Kubectl
 
 _DURATION: Final = re.compile(r"(\d+(\.\d+)?(ms|s|m|h))+")
@@ -118,34 +119,14 @@ def logs(
 @options.command()
 @options.pipeline_name()
 @click.argument("prompt", required=False)
-@click.option(
-    "--type",
-    "kind",
-    type=click.Choice(["text", "speech", "image", "video", "sound"]),
-    help="What to ask for. Default: what the pipeline's stages suggest.",
-)
-@click.option(
-    "--set",
-    "settings",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="A field of the request's body. VALUE is JSON, or else text. May be repeated.",
-)
+@options.what_to_ask()
 @click.option("--stream", is_flag=True, help="Stream text, speech or both, and time the first part.")
 @click.option(
     "--save",
     type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
     help="The file for the answer, or - for standard output. Default: a new file named for the pipeline.",
 )
-@click.option("--instance", metavar="NAME", help="Ask this instance. Default: one that serves.")
-@click.option(
-    "--api-key-file",
-    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
-    help="Holds the API key. Default: $OMNI_API_KEY, or else the pipeline's Secret if you may read it.",
-)
-@click.option(
-    "--timeout", type=click.IntRange(1), metavar="SECONDS", default=600, help="The longest silence to bear."
-)
+@options.whom_to_ask()
 @options.output("json", "yaml")
 @click.pass_obj
 def request(
@@ -271,4 +252,4 @@ def doctor(
     context.exit(0 if show_checks(kubectl, sources, output) else 1)
 
 
-COMMANDS: Final = (status, logs, request, scale, restart, ROLLOUT, diff, doctor)
+COMMANDS: Final = (status, logs, request, tune, scale, restart, ROLLOUT, diff, doctor)

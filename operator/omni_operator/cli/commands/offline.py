@@ -7,12 +7,19 @@ import click
 
 from omni_operator.cli.commands import options, suggestions
 from omni_operator.cli.kubectl import Kubectl
+from omni_worker.contract.engines import DEFAULT_ENGINE, EngineVersion
 
 _profile = click.option(
     "--profile",
     metavar="NAME",
     shell_complete=suggestions.profiles,
     help="The engine's bundled deploy file, where the model does not tell.",
+)
+_engine_version = click.option(
+    "--engine-version",
+    type=click.Choice([version.value for version in EngineVersion]),
+    callback=lambda _context, _option, value: value and EngineVersion(value),
+    help=f"The version of vLLM-Omni whose catalog to use. Default: {DEFAULT_ENGINE}.",
 )
 _name = click.option("--name", metavar="NAME", help="The pipeline's name. Default: from the model.")
 
@@ -61,8 +68,9 @@ def render(
 
 @options.command()
 @click.argument("search", required=False)
+@_engine_version
 @options.output("json", "yaml", "wide")
-def models(search: str | None, output: str | None) -> None:
+def models(search: str | None, engine_version: EngineVersion | None, output: str | None) -> None:
     """List the models that the catalog knows, with the GPUs they need.
 
     SEARCH keeps those whose id or profile contains it. With SEARCH or -o, profiles that no model id leads to
@@ -73,15 +81,18 @@ def models(search: str | None, output: str | None) -> None:
     """
     from omni_operator.cli.models import show_models
 
-    show_models(search or "", output)
+    show_models(search or "", output, engine_version or DEFAULT_ENGINE)
 
 
 @options.command()
 @click.argument("model", shell_complete=suggestions.models)
 @_profile
 @_name
+@_engine_version
 @click.pass_obj
-def init(kubectl: Kubectl, model: str, profile: str | None, name: str | None) -> None:
+def init(
+    kubectl: Kubectl, model: str, profile: str | None, name: str | None, engine_version: EngineVersion | None
+) -> None:
     """Print a commented manifest for a model.
 
     MODEL is a hub id, or a path in the pods.
@@ -91,7 +102,13 @@ def init(kubectl: Kubectl, model: str, profile: str | None, name: str | None) ->
     """
     from omni_operator.cli.starter import show_starter
 
-    show_starter(model, profile=profile, name=name, namespace=kubectl.chosen_namespace)
+    show_starter(
+        model,
+        profile=profile,
+        name=name,
+        namespace=kubectl.chosen_namespace,
+        engine_version=engine_version or DEFAULT_ENGINE,
+    )
 
 
 @options.command("import")
@@ -103,10 +120,17 @@ def init(kubectl: Kubectl, model: str, profile: str | None, name: str | None) ->
 )
 @_profile
 @_name
+@_engine_version
 @options.output("yaml", "json")
 @click.pass_obj
 def import_(
-    kubectl: Kubectl, file: Path, model: str | None, profile: str | None, name: str | None, output: str | None
+    kubectl: Kubectl,
+    file: Path,
+    model: str | None,
+    profile: str | None,
+    name: str | None,
+    engine_version: EngineVersion | None,
+    output: str | None,
 ) -> None:
     """Convert the set-up that you have to an OmniPipeline.
 
@@ -122,7 +146,15 @@ def import_(
     from omni_operator.cli.importing import show_imported
 
     namespace = kubectl.chosen_namespace
-    show_imported(file, model=model, profile=profile, name=name, namespace=namespace, output=output)
+    show_imported(
+        file,
+        model=model,
+        profile=profile,
+        name=name,
+        namespace=namespace,
+        output=output,
+        engine_version=engine_version or DEFAULT_ENGINE,
+    )
 
 
 COMMANDS: Final = (validate, render, models, init, import_)

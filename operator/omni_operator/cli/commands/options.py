@@ -1,6 +1,8 @@
 """The flags that commands share."""
 
 from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
 from typing import Final, TypeVar
 
 import click
@@ -113,3 +115,43 @@ def files(*, required: bool = True) -> Callable[[Function], Function]:
 
 def output(*formats: str) -> Callable[[Function], Function]:
     return click.option("-o", "--output", type=click.Choice(formats), help="The output format.")
+
+
+def what_to_ask() -> Callable[[Function], Function]:
+    return _together(
+        click.option(
+            "--type",
+            "kind",
+            type=click.Choice(["text", "speech", "image", "video", "sound"]),
+            help="What to ask for. Default: what the pipeline's stages suggest.",
+        ),
+        click.option(
+            "--set",
+            "settings",
+            metavar="KEY=VALUE",
+            multiple=True,
+            help="A field of the request's body. VALUE is JSON, or else text. May be repeated.",
+        ),
+    )
+
+
+def whom_to_ask() -> Callable[[Function], Function]:
+    return _together(
+        click.option("--instance", metavar="NAME", help="Ask this instance. Default: one that serves."),
+        click.option(
+            "--api-key-file",
+            type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+            help="Holds the API key. Default: $OMNI_API_KEY, or the pipeline's Secret if you may read it.",
+        ),
+        click.option(
+            "--timeout",
+            type=click.IntRange(1),
+            metavar="SECONDS",
+            default=600,
+            help="The longest silence to bear.",
+        ),
+    )
+
+
+def _together(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
+    return lambda function: reduce(lambda decorated, option: option(decorated), reversed(options), function)
