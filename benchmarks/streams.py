@@ -54,8 +54,6 @@ class Search:
             effort=self.effort,
         )
         driver.warm_up()
-        # Batches of a new size may wait for a compiler too.
-        driver.measure(self.first)
         levels: list[search.Level] = []
         while streams := search.next_streams(levels, TARGETS, first=self.first, most=self.most):
             levels.append(driver.measure(streams))
@@ -106,7 +104,7 @@ def main(rehearse: bool, logs: Path, is_sandboxed: bool) -> None:
     if not is_sandboxed:
         sandbox.run_again_sandboxed("benchmarks.streams", on_cpu=rehearse)
     model = QWEN3_TTS if rehearse else specs.REAL_SIZE_TTS
-    how = Search(2, 4, Effort(2, 4)) if rehearse else Search(48, 256, Effort(seconds=5, requests=100))
+    how = Search(2, 4, Effort(2, 4)) if rehearse else Search(64, 256, Effort(seconds=5, requests=100))
     figures: dict[str, object] = {}
     with sandbox.workplace([model], logs) as directory, ExitStack() as running:
         spec = _spec(directory / "models" / model, on_cpu=rehearse)

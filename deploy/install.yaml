@@ -344,6 +344,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              engineVersion:
+                description: 'The version of vLLM-Omni, which chooses the catalog and the default image. A change is a rollout. Default: `v0.30`.'
+                enum:
+                - v0.30
+                - v0.32
+                type: string
               gpu:
                 description: Which GPUs the stages may use.
                 properties:
@@ -397,7 +403,7 @@ spec:
                 - key
                 type: object
               image:
-                description: 'The worker image. Default: the chart''s.'
+                description: 'The worker image. Default: the chart''s for `engineVersion`.'
                 maxLength: 1024
                 minLength: 1
                 type: string

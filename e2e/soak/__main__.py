@@ -11,7 +11,7 @@ import sys
 from e2e.cluster import lifecycle
 from e2e.paths import put_tools_on_path
 from e2e.soak import direct, routed
-from e2e.soak.ledger import Soak
+from e2e.soak.ledger import Soak, bare_start_seconds
 
 PARTS = {
     "planned": direct.planned_changes,
@@ -29,7 +29,8 @@ def main(names: list[str]) -> int:
         sys.exit(f"No such part: {', '.join(unknown)}. The parts are {', '.join(PARTS)}.")
     put_tools_on_path()
     with lifecycle.borrowed() as cluster:
-        soak = Soak(cluster)
+        soak = Soak(cluster, bare_start_seconds())
+        soak.say(f"The bare engine starts in {soak.start_seconds:.0f} s")
         for name in names or PARTS:
             PARTS[name](soak)
     print(json.dumps(soak.figures()))

@@ -1,13 +1,18 @@
 """What a soak run has seen, and whether that meets the targets."""
 
 import secrets
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from e2e.cluster.base import Cluster
 from e2e.cluster.kubectl import Manifest
+from e2e.commands import run
+from e2e.engine.sandbox import engine_environment, sandboxed
+from e2e.paths import ROOT
 from e2e.support import faults
 from e2e.support.diagnosis import describe
 from e2e.support.inspection import shared_memory_bytes
@@ -16,7 +21,7 @@ from e2e.support.traffic import Tally
 from e2e.waiting import eventually
 
 EVICTION_TARGET_SECONDS = 5
-# On top of the engine's own start time.
+# On top of the bare engine's start time.
 HEALING_TARGET_SECONDS = 20
 REQUESTS_THAT_REACH_EVERY_REPLICA = 6
 
@@ -24,6 +29,8 @@ REQUESTS_THAT_REACH_EVERY_REPLICA = 6
 @dataclass
 class Soak:
     cluster: Cluster
+    # The bare engine's.
+    start_seconds: float
     requests: int = 0
     failed_planned: int = 0
     faults: int = 0
@@ -47,7 +54,7 @@ class Soak:
         try:
             for other in others:
                 kubectl.apply(other)
-            yield pipeline
+            yield pipeline.wait_ready()
         except BaseException:
             print(describe(kubectl))
             raise
@@ -67,10 +74,7 @@ class Soak:
         )
         self.say(f"{name}: {tally.requests} requests so far, failed: {tally.failed + tally.hung}")
 
-    def heals(
-        self, name: str, pipeline: Pipeline, tally: Tally, strike: Callable[[], float], start: float
-    ) -> None:
-        """`start` is the engine's own start time."""
+    def heals(self, name: str, pipeline: Pipeline, tally: Tally, strike: Callable[[], float]) -> None:
         tally.wait_for_more()
         hung = len(tally.hung)
         struck = strike()
@@ -80,12 +84,12 @@ class Soak:
         failed = len(tally.failed)
         tally.wait_for_more(REQUESTS_THAT_REACH_EVERY_REPLICA)
         trouble = tally.hung[hung:] + tally.failed[failed:]
-        self.note_fault(name, took, start, trouble)
+        self.note_fault(name, took, trouble)
 
-    def note_fault(self, name: str, took: float, start: float, trouble: Sequence[str] = ()) -> None:
+    def note_fault(self, name: str, took: float, trouble: Sequence[str] = ()) -> None:
         self.faults += 1
-        self.healed += took <= start + HEALING_TARGET_SECONDS and not trouble
-        self.say(f"{name}: whole again in {took:.0f} s (a start takes {start:.0f} s), trouble: {trouble}")
+        self.healed += took <= self.start_seconds + HEALING_TARGET_SECONDS and not trouble
+        self.say(f"{name}: whole again in {took:.0f} s, trouble: {trouble}")
 
     def kill_worker(self, pipeline: Pipeline) -> float:
         struck = faults.kill_worker(pipeline)
@@ -121,14 +125,9 @@ class Soak:
         return healed and not (self.failed_planned or self.leaked_bytes or self.lost_unstarted or self.hung)
 
 
-def start_seconds(pipeline: Pipeline) -> float:
-    """From its containers running until it is whole: nothing but the engine starting."""
-    eventually(
-        lambda: pipeline.pods() and all(pod["status"]["phase"] == "Running" for pod in pipeline.pods()),
-        START_TIMEOUT_SECONDS,
-    )
-    began = time.monotonic()
-    faults.wait_whole(pipeline)
-    took = time.monotonic() - began
-    pipeline.wait_ready()
-    return took
+def bare_start_seconds() -> float:
+    """How long the engine alone takes to start the speech model on this machine."""
+    with tempfile.TemporaryDirectory() as directory:
+        command = sandboxed("python", "-m", "e2e.support.all_in_one", directory)
+        run(*command, env=engine_environment(), cwd=ROOT)
+        return float(Path(directory, "start-seconds").read_text())

@@ -7,7 +7,7 @@ from functools import partial
 from e2e.cluster.base import NODES
 from e2e.cluster.kubectl import Manifest
 from e2e.soak import steps
-from e2e.soak.ledger import Soak, start_seconds
+from e2e.soak.ledger import Soak
 from e2e.support import faults, manifests
 from e2e.support.pipeline import Pipeline
 from e2e.support.router import Router
@@ -30,14 +30,14 @@ _JOINED = {"router": {"name": _ROUTER}}
 
 def planned_changes(soak: Soak) -> None:
     with soak.running(manifests.speech("planned", **_JOINED), _ON_KEPT_NODE) as pipeline:
-        router, start = Router(soak.cluster, pipeline.namespace, _ROUTER), start_seconds(pipeline)
+        router = Router(soak.cluster, pipeline.namespace, _ROUTER)
         pipeline.patch({"replicas": 2})
         pipeline.wait_ready()
         assert {pod["spec"]["nodeName"] for pod in pipeline.pods()} == set(NODES), "both are on one node"
         load = partial(traffic, pipeline, _SPEECH, clients=CLIENTS, pause=_SPEECH_PAUSE_SECONDS)
 
         with load() as tally:
-            steps.lose_node(soak, pipeline, _LOST, start)
+            steps.lose_node(soak, pipeline, _LOST)
         soak.count_routed(tally)
 
         with load() as tally:
@@ -49,8 +49,8 @@ def planned_changes(soak: Soak) -> None:
 
 def speech_faults(soak: Soak) -> None:
     struck, standby = faults.spread_speech("faults"), manifests.speech("standby")
-    with _under_load(soak, struck, standby, _SPEECH, _SPEECH_PAUSE_SECONDS) as (pipeline, tally, start):
-        steps.strike_speech(soak, pipeline, tally, start)
+    with _under_load(soak, struck, standby, _SPEECH, _SPEECH_PAUSE_SECONDS) as (pipeline, tally):
+        steps.strike_speech(soak, pipeline, tally)
 
 
 def diffusion_fault(soak: Soak) -> None:
@@ -59,17 +59,16 @@ def diffusion_fault(soak: Soak) -> None:
         manifests.image("standby"),
         picture(PATIENCE_SECONDS),
     )
-    with _under_load(soak, struck, standby, draw, _PICTURE_PAUSE_SECONDS) as (pipeline, tally, start):
-        soak.heals("A lost diffusion worker", pipeline, tally, partial(soak.kill_worker, pipeline), start)
+    with _under_load(soak, struck, standby, draw, _PICTURE_PAUSE_SECONDS) as (pipeline, tally):
+        soak.heals("A lost diffusion worker", pipeline, tally, partial(soak.kill_worker, pipeline))
 
 
 @contextmanager
 def _under_load(
     soak: Soak, struck: Manifest, standby: Manifest, request: Request, pause: float
-) -> Iterator[tuple[Pipeline, Tally, float]]:
-    """Both serve one model on the shared URL, with the operator down. The number is a start's seconds."""
+) -> Iterator[tuple[Pipeline, Tally]]:
+    """Both serve one model on the shared URL, with the operator down."""
     with soak.running(manifests.merged(struck, {"spec": _JOINED}), _ON_KEPT_NODE) as pipeline:
-        start = start_seconds(pipeline)
         spare = manifests.merged(standby, {"spec": _JOINED | {"podTemplate": manifests.on_node(_KEPT)}})
         Pipeline.apply(soak.cluster, pipeline.namespace, spare).wait_ready()
         router = Router(soak.cluster, pipeline.namespace, _ROUTER)
@@ -77,7 +76,7 @@ def _under_load(
             faults.operator_down(soak.cluster),
             traffic(router, request, clients=CLIENTS, pause=pause) as tally,
         ):
-            yield pipeline, tally, start
+            yield pipeline, tally
         soak.count_routed(tally)
 
 

@@ -25,8 +25,8 @@ def make_changes(soak: Soak, pipeline: Pipeline, tally: Tally) -> None:
     step("Instance scale-in", change=lambda: pipeline.patch({"replicas": 1}))
 
 
-def strike_speech(soak: Soak, pipeline: Pipeline, tally: Tally, start: float) -> None:
-    """The pipeline is `faults.spread_speech`, and `start` is the engine's own start time."""
+def strike_speech(soak: Soak, pipeline: Pipeline, tally: Tally) -> None:
+    """The pipeline is `faults.spread_speech`."""
     strikes: dict[str, Callable[[Pipeline], float]] = {
         "A killed worker": soak.kill_worker,
         "A crashed engine child": faults.crash_engine_child,
@@ -37,10 +37,10 @@ def strike_speech(soak: Soak, pipeline: Pipeline, tally: Tally, start: float) ->
         "A worker lost during start-up": faults.kill_worker_during_start,
     }
     for name, strike in strikes.items():
-        soak.heals(name, pipeline, tally, partial(strike, pipeline), start)
+        soak.heals(name, pipeline, tally, partial(strike, pipeline))
 
 
-def lose_node(soak: Soak, pipeline: Pipeline, lost: str, start: float) -> None:
+def lose_node(soak: Soak, pipeline: Pipeline, lost: str) -> None:
     """Until the instances that were on it serve on the other node."""
     cluster = soak.cluster
     operator = cluster.kubectl.within(lifecycle.OPERATOR_NAMESPACE)
@@ -66,7 +66,7 @@ def lose_node(soak: Soak, pipeline: Pipeline, lost: str, start: float) -> None:
     finally:
         cluster.restore_link(lost)
         cluster.kubectl.run("wait", f"node/{lost}", "--for=condition=Ready", "--timeout=5m")
-    soak.note_fault("The head's node lost", took, start)
+    soak.note_fault("The head's node lost", took)
 
 
 def _bad_image(pipeline: Pipeline) -> None:

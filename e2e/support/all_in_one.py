@@ -1,10 +1,14 @@
 """The engine's own all-in-one run of the demo's model, with nothing of ours in it: the audio to match.
 
-Run beside the engine. It writes `whole.pcm` and `streamed.pcm` into the directory that it is given.
+Run beside the engine. It writes `whole.pcm`, `streamed.pcm` and `start-seconds` into the directory that it
+is given.
 """
 
+import os
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import yaml
@@ -17,6 +21,7 @@ from e2e.paths import MODELS
 from e2e.support.api import Api
 from e2e.support.manifests import speech
 from e2e.waiting import eventually
+from omni_worker.engine import inspection
 
 _PORT = 8000
 _START_TIMEOUT_SECONDS = 420
@@ -33,6 +38,9 @@ def main(directory: Path) -> None:
     }
     deploy_file.write_text(yaml.safe_dump(overlay))
     flags = ["--omni", f"--deploy-config={deploy_file}", f"--host={HOST_ADDRESS}", f"--port={_PORT}"]
+    # The engine's cache knows the models, as our image does.
+    shutil.copytree(inspection.folder(), directory / "modelinfos")
+    os.environ["VLLM_CACHE_ROOT"], began = str(directory), time.monotonic()
     server = subprocess.Popen(["vllm-omni", "serve", str(MODELS / QWEN3_TTS), *flags])
     api = Api(f"http://{HOST_ADDRESS}:{_PORT}")
 
@@ -43,6 +51,7 @@ def main(directory: Path) -> None:
 
     try:
         eventually(healthy, _START_TIMEOUT_SECONDS)
+        (directory / "start-seconds").write_text(str(time.monotonic() - began))
         (directory / "whole.pcm").write_bytes(api.speak())
         (directory / "streamed.pcm").write_bytes(api.speak(stream=True))
     finally:

@@ -12,6 +12,7 @@ from omni_router.call import Call
 from omni_router.headers import end_to_end
 from omni_router.heads import Head
 from omni_router.pool import Pool
+from omni_router.relay import relay
 from omni_router.routes import Retry
 from omni_router.upstream import (
     BROKEN,
@@ -112,17 +113,28 @@ class Forwarding:
         call.stamp(response)
         # Chunks are passed on as they come, never lines: one event can hold a whole image.
         while chunk:
-            if self._sends_events:
-                call.late_status = call.late_status or answers.error_in(chunk)
-                self._tail = (self._tail + chunk[-2:])[-2:]
+            self._note(chunk)
             try:
                 if not response.prepared:
                     await response.prepare(call.request)
                 await response.write(chunk)
             except OSError as error:
                 raise _CallerLeft from error
-            chunk = await answer.content.readany()
+            chunk = await self._next_chunk(answer, response)
         return response
+
+    async def _next_chunk(self, answer: aiohttp.ClientResponse, response: web.StreamResponse) -> bytes:
+        """The next one that the relay leaves to us."""
+        if waiting := answer.content.read_nowait():
+            return waiting
+        if (caller := self._call.request.transport) and hdrs.TRANSFER_ENCODING in response.headers:
+            await relay(answer, caller, self._note)
+        return await answer.content.readany()
+
+    def _note(self, chunk: bytes) -> None:
+        if self._sends_events:
+            self._call.late_status = self._call.late_status or answers.error_in(chunk)
+            self._tail = (self._tail + chunk[-2:])[-2:]
 
     async def _cut(self, response: web.StreamResponse) -> web.StreamResponse:
         """Ends the answer so that the caller can tell that it is not whole."""

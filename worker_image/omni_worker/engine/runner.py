@@ -19,6 +19,7 @@ plugin.register()
 
 def main() -> None:
     server = os.environ.get(SERVER_VARIABLE)
+    warm.leave_cuda_alone()
     preload.import_all([*preload.OF_ANY_RUNNER, *(preload.OF_A_HEAD if server else ())])
     if not warm.obstacle():
         warm.import_if_harmless(preload.of_the_model_process())

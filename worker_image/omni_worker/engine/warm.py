@@ -9,11 +9,13 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Final
 
 from omni_worker.engine import preload
 from omni_worker.engine.link import WARM, Mark, runtime_dir
+from omni_worker.engine.patching import Foreign, around, patch_on_import
 
 # Users may set this in a stage's `env`. With 0, every process imports the engine for itself.
 FORK_VARIABLE: Final = "OMNI_WARM_START"
@@ -43,6 +45,27 @@ def import_if_harmless(modules: Sequence[str]) -> None:
         if os.waitpid(trial, 0)[1]:
             return
     preload.import_all(modules)
+
+
+def leave_cuda_alone() -> None:
+    """The engine asks torch about the GPU as it is imported, which starts CUDA. NVML answers without that."""
+    patch_on_import({"torch.cuda": _ask_nvml_until_cuda_starts})
+
+
+def _ask_nvml_until_cuda_starts(cuda: ModuleType) -> None:
+    def nvml(device: Foreign) -> Foreign:
+        platforms = sys.modules.get("vllm.platforms")
+        is_early = device in (None, 0) and not cuda.is_initialized()
+        return is_early and platforms and platforms.current_platform.is_cuda() and platforms.current_platform
+
+    @around(cuda, "get_device_capability")
+    def _(original: Callable[..., Foreign], device: Foreign = None) -> Foreign:
+        capability = (platform := nvml(device)) and platform.get_device_capability()
+        return (capability.major, capability.minor) if capability else original(device)
+
+    @around(cuda, "get_device_name")
+    def _(original: Callable[..., Foreign], device: Foreign = None) -> Foreign:
+        return platform.get_device_name() if (platform := nvml(device)) else original(device)
 
 
 def _is_on_a_cpu() -> bool:

@@ -197,6 +197,12 @@ spec:
                 maxLength: 1024
                 minLength: 1
                 type: string
+              engineVersion:
+                description: 'The version of vLLM-Omni, which chooses the catalog and the default image. A change is a rollout. Default: `v0.30`.'
+                enum:
+                - v0.30
+                - v0.32
+                type: string
               catalogChecks:
                 description: '`Warn` admits keys and pipelines that the catalog does not know, for an image with a newer engine. Default: `Enforce`.'
                 enum:
@@ -297,7 +303,7 @@ spec:
                     minLength: 1
                     type: string
               image:
-                description: 'The worker image. Default: the chart''s.'
+                description: 'The worker image. Default: the chart''s for `engineVersion`.'
                 maxLength: 1024
                 minLength: 1
                 type: string

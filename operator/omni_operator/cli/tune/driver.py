@@ -91,6 +91,11 @@ class Driver:
         return figures
 
     def measure(self, streams: int) -> Level:
+        """A miss gets a second try. One pause, as for a batch of a new size, would end the search too low."""
+        level = self._measure_once(streams)
+        return level if level.meets(self.targets) else self._measure_once(streams)
+
+    def _measure_once(self, streams: int) -> Level:
         # Streams that began together would stay in step, and all ask for their first audio at once.
         spread = self._answer_seconds * (streams - 1) / streams
         tally, before = _Tally(time.monotonic() + spread), self.probes.first_audio()
