@@ -460,6 +460,19 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
+                  deviceClassName:
+                    description: Get the GPUs through a ResourceClaim of this class, such as `gpu.nvidia.com`. Needs Kubernetes 1.34.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  selectors:
+                    description: CEL expressions that each device of `deviceClassName` must meet.
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
                   products:
                     description: Acceptable values of the node label `nvidia.com/gpu.product`.
                     items:
@@ -486,6 +499,13 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
+                  mps:
+                    description: Let the stages and copies on a GPU run at once, through NVIDIA's Multi-Process Service.
+                    type: boolean
+                x-kubernetes-validations:
+                - rule: '!has(self.deviceClassName) || !has(self.resourceName)'
+                  fieldPath: .deviceClassName
+                  message: cannot go with resourceName. Keep one of them
               stages:
                 description: Overrides by name. A stage left out keeps the profile's values.
                 items:
@@ -537,6 +557,19 @@ spec:
                           maxLength: 1024
                           minLength: 1
                           type: string
+                        deviceClassName:
+                          description: Get the GPUs through a ResourceClaim of this class, such as `gpu.nvidia.com`. Needs Kubernetes 1.34.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        selectors:
+                          description: CEL expressions that each device of `deviceClassName` must meet.
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
                         products:
                           description: Acceptable values of the node label `nvidia.com/gpu.product`.
                           items:
@@ -563,6 +596,18 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
+                        mps:
+                          description: Let the stages and copies on a GPU run at once, through NVIDIA's Multi-Process Service.
+                          type: boolean
+                      x-kubernetes-validations:
+                      - rule: '!has(self.deviceClassName) || !has(self.resourceName)'
+                        fieldPath: .deviceClassName
+                        message: cannot go with resourceName. Keep one of them
+                    copies:
+                      description: 'Model runners of the last stage in each of its pods, on the same GPU. Default: the profile''s.'
+                      maximum: 8
+                      minimum: 1
+                      type: integer
                     replicas:
                       description: Replicas per instance. Leave it out to scale the OmniStage instead.
                       maximum: 1000

@@ -353,12 +353,20 @@ spec:
               gpu:
                 description: Which GPUs the stages may use.
                 properties:
+                  deviceClassName:
+                    description: Get the GPUs through a ResourceClaim of this class, such as `gpu.nvidia.com`. Needs Kubernetes 1.34.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   minMemory:
                     description: The least memory per GPU, such as `40Gi`, compared with the node label `nvidia.com/gpu.memory`.
                     maxLength: 64
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([-+]?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
+                  mps:
+                    description: Let the stages and copies on a GPU run at once, through NVIDIA's Multi-Process Service.
+                    type: boolean
                   products:
                     description: Acceptable values of the node label `nvidia.com/gpu.product`.
                     items:
@@ -377,6 +385,14 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
+                  selectors:
+                    description: CEL expressions that each device of `deviceClassName` must meet.
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
                   tolerations:
                     description: Tolerations for pods with GPUs, beside the one for the resource's own taint.
                     items:
@@ -385,6 +401,10 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .deviceClassName
+                  message: cannot go with resourceName. Keep one of them
+                  rule: '!has(self.deviceClassName) || !has(self.resourceName)'
               hubTokenSecretRef:
                 description: The token for gated models.
                 properties:
@@ -687,6 +707,11 @@ spec:
                       - fieldPath: .minReplicas
                         message: is above maxReplicas. Lower it, or raise maxReplicas
                         rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                    copies:
+                      description: 'Model runners of the last stage in each of its pods, on the same GPU. Default: the profile''s.'
+                      maximum: 8
+                      minimum: 1
+                      type: integer
                     engine:
                       description: The deploy file's keys for this stage, in the engine's spelling.
                       maxProperties: 256
@@ -742,12 +767,20 @@ spec:
                     gpu:
                       description: Overrides `spec.gpu`, field by field.
                       properties:
+                        deviceClassName:
+                          description: Get the GPUs through a ResourceClaim of this class, such as `gpu.nvidia.com`. Needs Kubernetes 1.34.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
                         minMemory:
                           description: The least memory per GPU, such as `40Gi`, compared with the node label `nvidia.com/gpu.memory`.
                           maxLength: 64
                           minimum: 0
                           pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([-+]?[0-9]{1,2}))?$
                           x-kubernetes-int-or-string: true
+                        mps:
+                          description: Let the stages and copies on a GPU run at once, through NVIDIA's Multi-Process Service.
+                          type: boolean
                         products:
                           description: Acceptable values of the node label `nvidia.com/gpu.product`.
                           items:
@@ -766,6 +799,14 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
+                        selectors:
+                          description: CEL expressions that each device of `deviceClassName` must meet.
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
                         tolerations:
                           description: Tolerations for pods with GPUs, beside the one for the resource's own taint.
                           items:
@@ -774,6 +815,10 @@ spec:
                           maxItems: 64
                           type: array
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .deviceClassName
+                        message: cannot go with resourceName. Keep one of them
+                        rule: '!has(self.deviceClassName) || !has(self.resourceName)'
                     gpuIndices:
                       description: Which of the shared GPUs to use, counted from 0.
                       items:
@@ -1626,6 +1671,17 @@ rules:
   - gateway.networking.k8s.io
   resources:
   - httproutes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaimtemplates
   verbs:
   - get
   - list

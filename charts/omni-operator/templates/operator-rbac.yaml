@@ -9,6 +9,7 @@
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: {{ $own }}}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: {{ $own }}}
 - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: {{ $own }}}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: {{ $own }}}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
 {{- end }}

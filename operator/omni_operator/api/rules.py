@@ -11,7 +11,7 @@ from omni_operator.api.base import ApiModel, Manifest
 from omni_operator.api.names import stage_name
 from omni_operator.api.problems import Problem
 from omni_operator.api.schema import FREE_FORM, INT_OR_STRING
-from omni_operator.api.spec import Autoscaling, Connector, EnvVar, PipelineSpec, Rollout, Scope, Stage
+from omni_operator.api.spec import Autoscaling, Connector, EnvVar, Gpu, PipelineSpec, Rollout, Scope, Stage
 from omni_worker.contract.plan import ConnectorType
 
 Model = TypeVar("Model", bound=ApiModel)
@@ -83,6 +83,14 @@ RULES: Final[tuple[Rule[Any], ...]] = (
         lambda connector: (
             connector.shared_memory.scope != Scope.POD or connector.type == ConnectorType.SHARED_MEMORY
         ),
+    ),
+    Rule(
+        Gpu,
+        "deviceClassName",
+        "cannot go with resourceName",
+        "Keep one of them",
+        "!has(self.deviceClassName) || !has(self.resourceName)",
+        lambda gpu: gpu.device_class_name is None or gpu.resource_name is None,
     ),
     Rule(
         EnvVar,

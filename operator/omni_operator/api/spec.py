@@ -17,6 +17,7 @@ SECRET_KEY_PATTERN: Final = r"^[-._A-Za-z0-9]+$"
 STAGE_NAME_PATTERN: Final = r"^[A-Za-z0-9]([-_A-Za-z0-9]*[A-Za-z0-9])?$"
 URL_PATH_PATTERN: Final = r"^(/[-._~A-Za-z0-9]+)+$"
 PERCENT_PATTERN: Final = r"^(0|[1-9][0-9]{0,3})%$"
+MOST_COPIES: Final = 8
 
 Text = Annotated[str, Field(min_length=1, max_length=1024)]
 ObjectName = Annotated[str, Field(max_length=253, pattern=OBJECT_NAME_PATTERN)]
@@ -112,6 +113,10 @@ class Autoscaling(ApiModel):
 class Gpu(ApiModel):
     resource_name: Text | None = None
     """The extended resource to request. Default: `nvidia.com/gpu`."""
+    device_class_name: ObjectName | None = None
+    """Get the GPUs through a ResourceClaim of this class, such as `gpu.nvidia.com`. Needs Kubernetes 1.34."""
+    selectors: Annotated[list[Text], Field(max_length=16)] | None = None
+    """CEL expressions that each device of `deviceClassName` must meet."""
     products: Annotated[list[Text], Field(max_length=64)] | None = None
     """Acceptable values of the node label `nvidia.com/gpu.product`."""
     min_memory: Quantity | None = None
@@ -120,6 +125,8 @@ class Gpu(ApiModel):
     """Tolerations for pods with GPUs, beside the one for the resource's own taint."""
     runtime_class_name: ObjectName | None = None
     """The runtime class of pods with GPUs."""
+    mps: bool | None = None
+    """Let the stages and copies on a GPU run at once, through NVIDIA's Multi-Process Service."""
 
 
 class SharedMemory(ApiModel):
@@ -190,6 +197,8 @@ class Stage(ApiModel):
     """Which of the shared GPUs to use, counted from 0."""
     gpu: Gpu | None = None
     """Overrides `spec.gpu`, field by field."""
+    copies: Annotated[int, Field(ge=1, le=MOST_COPIES)] | None = None
+    """Model runners of the last stage in each of its pods, on the same GPU. Default: the profile's."""
     replicas: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Replicas per instance. Leave it out to scale the OmniStage instead."""
     autoscaling: Autoscaling | None = None

@@ -80,6 +80,10 @@ class Topology:
             return PipelineKind.MIXED if any(diffuses) else PipelineKind.LLM
         return PipelineKind.DIFFUSION if self.pipeline or len(self.stages) > 1 else PipelineKind.PLAIN
 
+    def may_have_copies(self, stage: StageTopology) -> bool:
+        """Copies share their pod's address, and a stage that sends payloads has one port there."""
+        return stage.id > 0 and not any(stage.id in other.inputs for other in self.stages)
+
     def needs_connector(self, source: int, target: int, *, streaming: bool) -> bool:
         """Whether payloads cross the edge even if a file names no connector: the engine has a default."""
         return self.stages[source].sends_chunks if streaming else self.stages[target].takes_payload

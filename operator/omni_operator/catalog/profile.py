@@ -1,9 +1,11 @@
 """A deploy file in the operator's terms: device numbers become GPU counts and sharing."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from omni_operator.api.spec import MOST_COPIES
 from omni_operator.catalog.deploy import (
     KV_TRANSFER,
     MPS,
@@ -43,8 +45,10 @@ class ProfileStage:
     env: Mapping[str, str]
     seat: Seat
     replicas: int
-    # More than `replicas` where the file puts several on one GPU.
+    # It differs from `replicas` times `copies` where pods cannot have the file's layout.
     replicas_in_file: int = 1
+    # Of each replica, on one GPU.
+    copies: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +89,8 @@ def make_profile(name: str | None, topology: Topology, deployment: Deployment) -
         )
         for s in topology.stages
     }
+    copies = {s.name: _copies(devices[s.name]) if topology.may_have_copies(s) else 1 for s in topology.stages}
+    devices = {name: [*dict.fromkeys(each)] if copies[name] > 1 else each for name, each in devices.items()}
     seats: dict[str, tuple[Seat, int]] = {}
     for group in _overlapping(devices):
         seats |= _seat_group({stage: replicas for stage, replicas in devices.items() if stage in group})
@@ -102,6 +108,7 @@ def make_profile(name: str | None, topology: Topology, deployment: Deployment) -
                 seat=seats[stage.name][0],
                 replicas=seats[stage.name][1],
                 replicas_in_file=values[stage.name].replicas,
+                copies=copies[stage.name],
             )
             for stage in topology.stages
         },
@@ -128,6 +135,12 @@ def _replica_devices(stage: StageValues, size: int) -> _Replicas:
     if stage.replicas > 1 and len(ids) == size:
         ids = tuple(map(str, range(size * stage.replicas)))
     return [ids[replica * size : (replica + 1) * size] for replica in range(stage.replicas)]
+
+
+def _copies(replicas: _Replicas) -> int:
+    """How many of the replicas are on each GPU, if that is the same for all."""
+    counts = set(Counter(replicas).values())
+    return min(counts) if len(counts) == len(replicas[0]) == 1 and min(counts) <= MOST_COPIES else 1
 
 
 def _pool(replicas: _Replicas) -> set[str]:

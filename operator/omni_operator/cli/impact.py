@@ -65,6 +65,7 @@ def _settings(resolved: ResolvedPipeline) -> dict[str, JsonValue]:
                 "gpus": len(stage.launch.devices),
                 "shareGpusWith": None if group.name == stage.name else group.name,
                 "replicas": group.replicas,
+                "copies": stage.launch.copies,
                 "capacity": stage.capacity,
                 "engine": stage.launch.engine,
                 "env": {variable.name: variable.value for variable in stage.spec.env},

@@ -39,6 +39,9 @@ STAGE: Final = Kind("OmniStage", GROUP, VERSION, "omnistages", _OURS)
 # Everyone's: another's policy can cut a pipeline's traffic, and the status warns of that.
 POLICY: Final = Kind("NetworkPolicy", "networking.k8s.io", "v1", "networkpolicies")
 ROUTE: Final = Kind("HTTPRoute", "gateway.networking.k8s.io", "v1", "httproutes", _OURS)
+CLAIM_TEMPLATE: Final = Kind(
+    "ResourceClaimTemplate", "resource.k8s.io", "v1", "resourceclaimtemplates", _OURS
+)
 POD: Final = Kind("Pod", "", "v1", "pods", labels.PIPELINE_UID)
 ROUTER: Final = Kind("OmniRouter", GROUP, VERSION, "omnirouters", free_form=True)
 # One watch has one selector, so these have a watch of their own.
@@ -58,10 +61,11 @@ CHILDREN: Final = (
     POLICY,
     ROUTE,
     ROUTER,
+    CLAIM_TEMPLATE,
 )
 # The Gateway API may be installed at any time, or never. Those who apply our CRDs
-# themselves may lack the newest.
-OPTIONAL: Final = (ROUTE, ROUTER)
+# themselves may lack the newest. Device claims come with Kubernetes 1.34.
+OPTIONAL: Final = (ROUTE, ROUTER, CLAIM_TEMPLATE)
 REQUIRED: Final = (PIPELINE, POD, NODE, *(kind for kind in CHILDREN if kind not in OPTIONAL))
 
 _BY_NAME: Final = {kind.name: kind for kind in (*REQUIRED, *OPTIONAL)}

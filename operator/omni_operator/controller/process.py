@@ -92,6 +92,7 @@ class _Operator:
         self._watchers = [
             Watcher(client, cache, kinds.REQUIRED, options.namespaces, optional=False),
             Watcher(client, cache, [kinds.ROUTE], options.namespaces, optional=True),
+            Watcher(client, cache, [kinds.CLAIM_TEMPLATE], options.namespaces, optional=True),
             Watcher(client, cache, [kinds.ROUTER, kinds.ROUTER_POD], options.namespaces, optional=True),
         ]
         async with (

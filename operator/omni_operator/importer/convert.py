@@ -12,7 +12,7 @@ from omni_operator.api.base import API_VERSION, Manifest
 from omni_operator.api.names import child_name
 from omni_operator.api.parse import PIPELINE_KIND, parse_pipeline, parse_spec
 from omni_operator.api.problems import InvalidSpecError, Problem
-from omni_operator.catalog.deploy import MPS, Deployment, Link, merged, read_deployment
+from omni_operator.catalog.deploy import Deployment, Link, merged, read_deployment
 from omni_operator.catalog.known_models import profile_for
 from omni_operator.catalog.load import engine_in_use, load_catalog
 from omni_operator.catalog.model import DIFFUSION_PROFILE, DIFFUSION_TOPOLOGY, NO_PROFILE, Topology
@@ -188,9 +188,9 @@ def _in_the_file(problem: Problem, spec: Manifest, wanted: Profile) -> Problem:
 
 
 def _layout_notes(wanted: Profile) -> Iterator[str]:
-    if wanted.mps:
-        yield f"Left out {MPS}: the worker does not start NVIDIA's MPS."
     for name, stage in wanted.stages.items():
-        if (before := stage.replicas_in_file) != stage.replicas:
-            reason = "replicas cannot share a GPU, and stages that share one scale together"
+        if (before := stage.replicas_in_file) != stage.replicas * stage.copies:
+            reason = (
+                "only the last stage's replicas can share a GPU, and stages that share one scale together"
+            )
             yield f"The replicas of {name} go from {before} to {stage.replicas}: {reason}."

@@ -23,6 +23,7 @@ def overrides(wanted: Profile, base: Profile) -> Manifest:
             "replicas": count if one_pod and count > 1 else None,
             "streaming": None if wanted.streaming == base.streaming else wanted.streaming,
             "engine": _changes(base.settings, wanted.settings),
+            "gpu": {"mps": wanted.mps} if wanted.mps or base.mps else None,
             "connector": _stated({"options": options}),
             "stages": [entry for entry in entries if entry.keys() != {"name"}],
         }
@@ -70,6 +71,8 @@ def _entry(name: str, wanted: Profile, profile: Profile, moved: bool, one_pod: b
         engine |= {key: value for key, value in stage.settings.items() if key == MEMORY_SHARE}
     if hosts and not one_pod and stage.replicas != base.replicas:
         entry["replicas"] = stage.replicas
+    if stage.copies != base.copies:
+        entry["copies"] = stage.copies
     env = [{"name": key, "value": value} for key, value in stage.env.items() if base.env.get(key) != value]
     return entry | _stated({"engine": engine, "env": env})
 

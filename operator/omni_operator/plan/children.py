@@ -18,6 +18,7 @@ from omni_operator.plan.objects import condition, identity, is_deleted, label
 from omni_operator.plan.placement import ready_for_handover
 from omni_operator.plan.target import Target
 from omni_operator.plan.traffic import Traffic
+from omni_operator.render.claims import claim_templates
 from omni_operator.render.instance import InstanceRenderer
 from omni_operator.render.membership import Membership, attachment, membership, own_router
 from omni_operator.render.merge import merge
@@ -106,6 +107,11 @@ class Children:
             *(scaler for of_group in scalers.values() for scaler in of_group),
             *instance_scalers(self.owner, target.intent.autoscaling, target.intent.stages),
             disruption_budget(self.owner, self._needed_pods(target.revision)),
+            *(
+                t
+                for r in self._in_use
+                for t in claim_templates(self.owner, r.name, r.revision.claim_templates)
+            ),
         ]
 
     def _attachments(self, target: Release) -> list[Manifest]:

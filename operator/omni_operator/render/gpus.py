@@ -8,6 +8,7 @@ from omni_operator.api.base import Manifest
 from omni_operator.api.quantity import parse_quantity
 from omni_operator.api.spec import Gpu
 from omni_operator.render.affinity import require_nodes
+from omni_operator.render.claims import selects_by_memory
 from omni_operator.render.merge import distinct
 from omni_operator.resolve.pipeline import StageGroup
 
@@ -46,7 +47,7 @@ def _node_requirements(gpu: Gpu) -> list[Manifest]:
     requirements: list[Manifest] = []
     if gpu.products:
         requirements.append({"key": PRODUCT_LABEL, "operator": "In", "values": gpu.products})
-    if gpu.min_memory is not None:
+    if gpu.min_memory is not None and not selects_by_memory(gpu):
         least = math.ceil(parse_quantity(gpu.min_memory) / _MEBIBYTE)
         # There is no "at least" operator.
         requirements.append({"key": MEMORY_LABEL, "operator": "Gt", "values": [str(max(least - 1, 0))]})

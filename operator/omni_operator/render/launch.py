@@ -22,6 +22,7 @@ def launch_plan(resolved: ResolvedPipeline, *, pipeline: str, namespace: str) ->
         stage.launch.model_copy(
             update={
                 "env": container_variables(stage, group),
+                "mps": group.uses_mps,
                 "scaled_by": scalers.get(group.name),
                 # This is the way past a figure that is wrong.
                 "least_gpu_bytes": stage.launch.least_gpu_bytes if trusts_catalog else None,
@@ -30,8 +31,11 @@ def launch_plan(resolved: ResolvedPipeline, *, pipeline: str, namespace: str) ->
         for group in resolved.groups
         for stage in group.stages
     ]
+    is_new = spec.engine_version is not DEFAULT_ENGINE or any(
+        stage.mps or stage.copies > 1 for stage in stages
+    )
     return LaunchPlan(
-        version=2 if spec.api_keys_secret_ref or spec.engine_version is not DEFAULT_ENGINE else 1,
+        version=2 if spec.api_keys_secret_ref or is_new else 1,
         pipeline=pipeline,
         engine_version=spec.engine_version.value,
         model=planned_model(resolved),

@@ -6,7 +6,7 @@ from typing import Final
 
 from omni_operator.api import labels, names
 from omni_operator.api.base import Manifest
-from omni_operator.render import gpus, volumes, weights
+from omni_operator.render import claims, gpus, volumes, weights
 from omni_operator.render.environment import base_environment, stage_environment
 from omni_operator.render.merge import merge
 from omni_operator.render.owner import Owner
@@ -170,14 +170,20 @@ class PodRenderer:
         containers = []
         for container in pod["containers"]:
             if group := by_container.get(container["name"]):
-                devices = {gpus.resource_name(group.gpu): group.gpus}
+                devices = {} if claims.uses_claim(group) else {gpus.resource_name(group.gpu): group.gpus}
                 if self._rdma and rdma_resource:
                     devices[rdma_resource] = 1
                 defaults = default_requests(self.resolved, group, role)
                 resources = complete_resources(container.get("resources", {}), group, devices, defaults)
                 container = container | {"resources": resources}
             containers.append(container)
-        return pod | {"containers": containers}
+        pod = pod | {"containers": containers}
+        for name, group in by_container.items():
+            if claims.uses_claim(group):
+                pod = claims.with_claim(
+                    pod, name, group, claims.template_name(self.owner, self.revision, group)
+                )
+        return pod
 
 
 def probe(path: str, port: int, *, period: int, failures: int) -> Manifest:

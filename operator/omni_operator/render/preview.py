@@ -5,6 +5,7 @@ from dataclasses import replace
 from omni_operator.api.base import Manifest
 from omni_operator.api.parse import parse_pipeline
 from omni_operator.api.spec import PipelineSpec, Routing
+from omni_operator.render.claims import claim_templates
 from omni_operator.render.instance import InstanceRenderer, replicas
 from omni_operator.render.intent import Intent, wanted_instances
 from omni_operator.render.membership import attachment, membership, own_router, router_name
@@ -29,6 +30,7 @@ def preview(manifest: Manifest, installation: Installation) -> list[Manifest]:
         *routes(owner, spec),
         *scaling_objects(owner, resolved, counts),
         disruption_budget(owner, instances * sum(replicas(w, counts) for w in revision.workloads)),
+        *claim_templates(owner, revision.name, revision.claim_templates),
         *revision_objects(owner, revision, stored=None, number=1),
     ]
     if spec.router:

@@ -31,9 +31,13 @@ def default_requests(resolved: ResolvedPipeline, group: StageGroup, role: Role) 
     for stage in (stage for stage in group.stages if stage.launch.devices):
         is_head = role is Role.HEAD and stage is resolved.stages[0]
         sends = any(edge.wired and edge.source == stage.launch.id for edge in resolved.edges)
-        memory = stage.host_bytes + is_head * _HEAD_BYTES + sends * resolved.connector.buffer_bytes
+        memory = (
+            stage.host_bytes * stage.launch.copies
+            + is_head * _HEAD_BYTES
+            + sends * resolved.connector.buffer_bytes
+        )
         # Each GPU has a process that keeps a core busy.
-        cpus = len(stage.launch.devices) + is_head * _HEAD_CPUS
+        cpus = len(stage.launch.devices) * stage.launch.copies + is_head * _HEAD_CPUS
         defaults[stage.name] = {"cpu": cpus, "memory": math.ceil(memory / GIB) * GIB}
     is_first = not resolved.one_pod or group is resolved.groups[0]
     if disk := disk_request(resolved, is_first_container=is_first):

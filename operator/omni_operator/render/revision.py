@@ -14,6 +14,7 @@ from omni_operator.api.parse import MAX_PROBLEMS
 from omni_operator.api.pod_shape import shape_problems
 from omni_operator.api.problems import InvalidSpecError, Problem
 from omni_operator.api.spec import PipelineSpec
+from omni_operator.render import claims
 from omni_operator.render.conflicts import conflicts
 from omni_operator.render.gpus import resource_name
 from omni_operator.render.launch import launch_plan
@@ -124,6 +125,8 @@ class Revision(Record):
     smoke: SmokeKind | None = None
     # Its instances prefer nodes and zones of their own.
     spreads: bool = False
+    # By name, the specs of the ResourceClaimTemplates that its pods name.
+    claim_templates: dict[str, Manifest] | None = None
     # A digest of all that pods get from it, which tells apart two renderings of one key.
     fingerprint: str | None = None
 
@@ -188,6 +191,8 @@ def render_revision(
     plan = launch_plan(resolved, pipeline=owner.name, namespace=owner.namespace)
     request = smoke_request(resolved, plan.model, precedent)
     built_in = SmokeKind.KNOWN if request and request.required else SmokeKind.GUESS
+    claiming = filter(claims.uses_claim, resolved.groups)
+    templates = {claims.template_name(owner, name, group): claims.claim_spec(group) for group in claiming}
     revision = Revision(
         name=name,
         key=key,
@@ -206,6 +211,7 @@ def render_revision(
         groups=group_outlines(resolved),
         smoke=None if request is None else SmokeKind.OWN if is_own(spec.smoke_test) else built_in,
         spreads=True,
+        claim_templates=templates or None,
     )
     if revision.placement is Placement.ONE_NODE:
         _refuse(conflicts(spec, {w.stage: w.template for w in revision.workloads if not w.extra}))

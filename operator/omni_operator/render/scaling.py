@@ -34,7 +34,7 @@ def scaling_objects(owner: Owner, resolved: ResolvedPipeline, counts: Mapping[st
             replicas=group.replicas,
             autoscaling=group.autoscaling,
             stages=tuple(stage.name for stage in group.stages),
-            capacity=min(stage.capacity for stage in group.stages),
+            capacity=group.capacity,
         )
         for group in resolved.groups
     }

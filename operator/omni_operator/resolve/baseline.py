@@ -1,11 +1,10 @@
 """Finds the profile that a spec overrides, and pairs each of its stages with the user's entry."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
 from omni_operator.api.names import stage_name
-from omni_operator.api.spec import PipelineSpec, Stage
+from omni_operator.api.spec import Gpu, PipelineSpec, Stage
 from omni_operator.catalog.deploy import SHARED_MEMORY_CONNECTOR, Deployment, Link, StageValues
 from omni_operator.catalog.known_models import likely_profile, misspelt_model, profile_for, versions_with
 from omni_operator.catalog.load import engine_in_use, load_catalog
@@ -29,6 +28,10 @@ class StageInput:
     @property
     def name(self) -> str:
         return self.base.topology.name
+
+    @property
+    def copies(self) -> int:
+        return self.entry.copies or self.base.copies
 
     @property
     def kind(self) -> StageKind:
@@ -56,8 +59,7 @@ def choose_profile(spec: PipelineSpec, review: Review) -> Profile | None:
         name = of_model if fits_model else topology.default_profile
     if name is None or name == NO_PROFILE:
         return _bare(topology, spec.streaming) if topology else _spelt_out(spec, review)
-    vendor = (spec.gpu.resource_name or "").partition("/")[0]
-    profile = load_profile(name, PLATFORMS.get(vendor, "cuda"))
+    profile = load_profile(name, _platform(spec.gpu))
     _check_fit(profile, pipeline, of_model, review)
     return profile
 
@@ -86,19 +88,9 @@ def pair_stages(spec: PipelineSpec, profile: Profile, review: Review) -> list[St
     return paired
 
 
-def warn_of_lost_layout(profile: Profile, stages: Sequence[StageInput], review: Review) -> None:
-    """What a profile asks of its GPUs that pods do not give it."""
-    if profile.mps:
-        cause = f"{profile.name} was tuned with NVIDIA's MPS, which the worker does not start"
-        review.warn("spec.profile", cause, "Expect less throughput, and measure it with `kubectl omni tune`")
-    for stage in stages:
-        wanted, is_placed = stage.base.replicas_in_file, stage.entry.gpus is not None
-        if stage.base.replicas < wanted and not (
-            is_placed or stage.entry.replicas or stage.entry.autoscaling
-        ):
-            cause = f"{profile.name} has {wanted} replicas of {stage.name} that share GPUs, and pods cannot"
-            cure = f"Expect {stage.base.replicas}, or give the stage its own gpus and replicas"
-            review.warn("spec.profile", cause, cure)
+def _platform(gpu: Gpu) -> str:
+    named = (gpu.resource_name or gpu.device_class_name or "").partition("/")[0]
+    return next((name for vendor, name in PLATFORMS.items() if named in (vendor, f"gpu.{vendor}")), "cuda")
 
 
 def _check_the_models_version(model: str, review: Review) -> None:

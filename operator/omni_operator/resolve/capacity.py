@@ -58,7 +58,7 @@ def _with_needs(
     own, devices = settings[stage.name], stage.launch.devices
     weights = {other.name: _weights_per_gpu(other, size, settings[other.name]) for other in group.stages}
     held = {
-        other.name: weights[other.name] + _fixed_cache(other, settings[other.name]) for other in group.stages
+        s.name: (weights[s.name] + _fixed_cache(s, settings[s.name])) * s.launch.copies for s in group.stages
     }
     together = (sum(held[s.name] for s in group.stages if device in s.launch.devices) for device in devices)
     least = max(*together, weights[stage.name] / _share(stage, own), 0)

@@ -70,9 +70,7 @@ def pipeline_settings(
         if key == "async_chunk":
             review.refuse(path, "is set by the operator", "Use spec.streaming")
         elif key == MPS and key in catalog.pipeline_keys.types:
-            review.refuse(
-                path, "stops the engine, which starts MPS only for stages in one process", "Remove it"
-            )
+            review.refuse(path, "is set by the operator", "Use spec.gpu.mps")
         elif profile.name == DIFFUSION_PROFILE and key in _NOT_FOR_PLAIN_DIFFUSION:
             review.warn(path, "does nothing for a single-stage diffusion model", "Remove it")
             del stated[key]

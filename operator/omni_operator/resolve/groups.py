@@ -100,7 +100,23 @@ def _group_gpu(default: Gpu, members: Sequence[StageInput], gpus: int, review: R
             if value is not None and overrides.setdefault(field, value) != value:
                 alias = Gpu.model_fields[field].alias
                 review.refuse(f"{path}.{alias}", "differs from that of a stage on the same GPUs", "Keep one")
-    return default.model_copy(update=overrides)
+    # A stage's way to get its GPUs replaces the pipeline's.
+    if "device_class_name" in overrides:
+        overrides.setdefault("resource_name", None)
+    elif "resource_name" in overrides:
+        overrides = {"device_class_name": None, "selectors": None} | overrides
+    gpu = default.model_copy(update=overrides)
+    if gpu.device_class_name and gpu.resource_name:
+        review.refuse(
+            f"{members[0].path}.gpu", "has stages on one GPU that ask for it in two ways", "Keep one"
+        )
+    if gpu.selectors and not gpu.device_class_name:
+        own = next(
+            (f"{stage.path}.gpu" for stage in members if stage.entry.gpu and stage.entry.gpu.selectors), None
+        )
+        cure = "Set deviceClassName too, such as gpu.nvidia.com, or use products and minMemory"
+        review.refuse(f"{own or 'spec.gpu'}.selectors", "choose among the devices of a class", cure)
+    return gpu
 
 
 def _check_gpu(gpu: Gpu, path: str, review: Review) -> None:

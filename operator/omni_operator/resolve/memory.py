@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Final
 
 from omni_operator.catalog.load import load_catalog
@@ -26,11 +27,19 @@ def fit_memory(
         was_crowded = len(now) == 1 and len(before) > 1
         if was_crowded and MEMORY_SHARE in stage.base.settings and MEMORY_SHARE not in stage.entry.engine:
             fitted[stage.name] = {**fitted[stage.name], MEMORY_SHARE: _share_when_alone(stage, before)}
+        if stage.copies != stage.base.copies and MEMORY_SHARE not in stage.entry.engine:
+            fitted[stage.name] = _divided(fitted[stage.name], stage)
     for host, device in sorted({(seat.host, device) for seat in seats.values() for device in seat.devices}):
         tenants = [s for s in stages if seats[s.name].host == host and device in seats[s.name].devices]
         fitted |= _split_the_rest(tenants, fitted)
         _check(tenants, fitted, f"GPU {device} of {host}", review)
     return fitted
+
+
+def _divided(settings: Settings, stage: StageInput) -> Settings:
+    """The copies together get what the stage had."""
+    share = _rounded_down(_share(settings, stage.kind) * stage.base.copies / stage.copies)
+    return {**settings, MEMORY_SHARE: share} if share and MEMORY_SHARE in settings else settings
 
 
 def _neighbours(
@@ -49,7 +58,7 @@ def _share(settings: Settings, kind: StageKind) -> float:
 
 
 def _total(stages: Sequence[StageInput], settings: Mapping[str, Settings]) -> float:
-    return round(sum(_share(settings[stage.name], stage.kind) for stage in stages), 6)
+    return round(sum(_share(settings[stage.name], stage.kind) * stage.copies for stage in stages), 6)
 
 
 def _share_when_alone(stage: StageInput, before: Sequence[StageInput]) -> float:
@@ -65,7 +74,7 @@ def _split_the_rest(tenants: Sequence[StageInput], settings: Mapping[str, Settin
     if not unset or _total(tenants, settings) <= 1:
         return {}
     rest = _BUDGET - _total([stage for stage in tenants if stage not in unset], settings)
-    share = _rounded_down(rest / len(unset))
+    share = _rounded_down(rest / sum(stage.copies for stage in unset))
     return {stage.name: {**settings[stage.name], MEMORY_SHARE: share} for stage in unset if share > 0}
 
 
@@ -75,10 +84,11 @@ def _rounded_down(share: float) -> float:
 
 def _check(tenants: Sequence[StageInput], settings: Mapping[str, Settings], gpu: str, review: Review) -> None:
     total = _total(tenants, settings)
-    if len(tenants) == 1 or total <= max(1, _in_the_profile(tenants)):
+    if sum(stage.copies for stage in tenants) == 1 or total <= max(1, _in_the_profile(tenants)):
         return
     shares = {stage.name: _share(settings[stage.name], stage.kind) for stage in tenants}
-    listed = ", ".join(f"{name} {share:g}" for name, share in shares.items() if share)
+    times = {stage.name: f" x {stage.copies}" if stage.copies > 1 else "" for stage in tenants}
+    listed = ", ".join(f"{name} {share:g}{times[name]}" for name, share in shares.items() if share)
     fitting = ", ".join(f"{name} {_rounded_down(s * _BUDGET / total):g}" for name, s in shares.items() if s)
     blamed = max(
         reversed(tenants), key=lambda s: (MEMORY_SHARE in s.entry.engine, bool(s.entry.share_gpus_with))
@@ -92,6 +102,7 @@ def _check(tenants: Sequence[StageInput], settings: Mapping[str, Settings], gpu:
 
 def _in_the_profile(tenants: Sequence[StageInput]) -> float:
     """Some profiles hand out more than the whole, knowing that a stage never takes its share."""
+    tenants = [replace(stage, entry=stage.entry.model_copy(update={"copies": None})) for stage in tenants]
     places = {(stage.base.seat.host, device) for stage in tenants for device in stage.base.seat.devices}
     original = {stage.name: stage.base.settings for stage in tenants}
     return max(

@@ -42,6 +42,16 @@ class StageGroup:
     # The profile's count.
     default_replicas: int = 1
 
+    @property
+    def uses_mps(self) -> bool:
+        """One model runner alone would gain nothing from it."""
+        return bool(self.gpu.mps) and sum(s.launch.copies for s in self.stages if s.launch.devices) > 1
+
+    @property
+    def capacity(self) -> int:
+        """Requests that one pod runs at once."""
+        return min(stage.capacity * stage.launch.copies for stage in self.stages)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ResolvedPipeline:

@@ -9,9 +9,10 @@ from omni_operator.catalog.load import load_catalog, using_engine
 from omni_operator.catalog.model import PipelineKind, Topology
 from omni_operator.catalog.profile import Seat
 from omni_operator.resolve import transport
-from omni_operator.resolve.baseline import StageInput, choose_profile, pair_stages, warn_of_lost_layout
+from omni_operator.resolve.baseline import StageInput, choose_profile, pair_stages
 from omni_operator.resolve.capacity import with_needs
 from omni_operator.resolve.copied import check_copied_settings
+from omni_operator.resolve.crowding import check_copies, check_mps
 from omni_operator.resolve.engine_keys import check_conditions, pipeline_settings, stage_settings
 from omni_operator.resolve.groups import is_one_pod, make_groups
 from omni_operator.resolve.hardware import check_hardware
@@ -101,7 +102,8 @@ def _resolve(spec: PipelineSpec) -> ResolvedPipeline:
     one_pod = is_one_pod(spec, seats)
     connector = transport.resolve_connector(spec.connector, one_pod=one_pod, review=review)
     check_copied_settings(spec, stages, groups, one_pod=one_pod, review=review)
-    warn_of_lost_layout(profile, stages, review)
+    check_copies(spec, profile, stages, groups, review)
+    check_mps(profile, groups, review)
     check_video_jobs(spec, topology, review)
     transport.check_kv_transfer(stages, settings, streaming, review)
     if not one_pod:
@@ -144,6 +146,7 @@ def _resolved(stage: StageInput, settings: plan.Settings, seat: Seat) -> Resolve
             devices=seat.devices,
             engine=settings,
             capacity=capacity,
+            copies=stage.copies,
         ),
         spec=stage.entry.model_copy(update={"env": [*inherited, *stage.entry.env]}),
         capacity=capacity,

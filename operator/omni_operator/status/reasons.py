@@ -43,6 +43,9 @@ class Reason(StrEnum):
     RETRYING = "Retrying"
     WAITING_FOR_ROUTER = "WaitingForRouter"
     ROUTER_UNAVAILABLE = "RouterUnavailable"
+    CLAIMS_NOT_SERVED = "DeviceClaimsNotServed"
+    DEVICE_CLASS_MISSING = "DeviceClassMissing"
+    DEVICE_SELECTOR_FAILED = "DeviceSelectorFailed"
 
 
 # Plain text is the reason of a newer worker.
@@ -54,6 +57,9 @@ CURES: Final[dict[AnyReason, str]] = {
     Reason.ROUTER_UNAVAILABLE: "Create or repair the OmniRouter, or remove spec.router",
     Reason.WRITE_REFUSED: "Correct the field that the API server names",
     Reason.KIND_NOT_SERVED: "Install the Gateway API's CRDs, or remove spec.route",
+    Reason.CLAIMS_NOT_SERVED: "Use Kubernetes 1.34 or later, or remove gpu.deviceClassName",
+    Reason.DEVICE_CLASS_MISSING: "Install the GPUs' DRA driver, or correct gpu.deviceClassName",
+    Reason.DEVICE_SELECTOR_FAILED: "Correct gpu.selectors. The cluster's ResourceSlices list the attributes",
     Reason.POD_SECURITY: (
         "Set spec.connector.sharedMemory.scope: Pod, which needs nothing from the host (for RDMA, "
         "spec.connector.mooncake.ipcLock: false; for spec.cache.node, a claim), or label the namespace "
@@ -133,7 +139,8 @@ CURES: Final[dict[AnyReason, str]] = {
     ),
     WorkerReason.ENGINE_ARGUMENT_REFUSED: "Correct it in spec.engine, the stage's engine or spec.server.args",
     WorkerReason.ENGINE_VERSION_UNSUPPORTED: (
-        "Build the worker image on the supported engine, or set spec.catalogChecks: Warn"
+        "Make spec.engineVersion and spec.image agree or, for an engine that is not supported, set "
+        "spec.catalogChecks: Warn"
     ),
     WorkerReason.ENGINE_FAILED: "Read the engine's whole error with `kubectl omni logs`",
     WorkerReason.OUT_OF_MEMORY: (
@@ -173,6 +180,10 @@ CURES: Final[dict[AnyReason, str]] = {
     WorkerReason.GPU_TOO_SMALL: (
         "Choose larger GPUs with spec.gpu.minMemory, or give the stage more gpus. If the catalog is wrong, "
         "set spec.catalogChecks: Warn"
+    ),
+    WorkerReason.MPS_UNAVAILABLE: (
+        "Give the pods the driver's MPS programs, which NVIDIA's runtime adds with the capability `compute`, "
+        "or remove gpu.mps"
     ),
     WorkerReason.NO_API_KEY: (
         "Put a key in the Secret of spec.apiKeysSecretRef or spec.apiKeySecretRef, or correct its name"

@@ -10,6 +10,7 @@ from omni_operator.plan.history import Setback
 from omni_operator.plan.instances import Instance
 from omni_operator.plan.objects import condition, label
 from omni_operator.plan.target import Target
+from omni_operator.render.claims import claimed_gpus
 from omni_operator.render.gpus import DEFAULT_RESOURCE
 from omni_operator.render.revision import Revision
 from omni_operator.status.pods import describe
@@ -19,10 +20,15 @@ from omni_worker.contract.report import size_in_words
 
 _POD_NAME: Final = re.compile(r'^pods "[^"]*" is forbidden: ')
 # What the scheduler adds about preemption and claims only hides the cause.
-_AFTERTHOUGHT: Final = re.compile(r"\.? ?(no new claims to deallocate|preemption:).*", re.DOTALL)
+_AFTERTHOUGHT: Final = re.compile(
+    r"\.? ?(no new claims to deallocate|still not schedulable|preemption:).*", re.DOTALL
+)
 _TOTAL: Final = re.compile(r"0/(\d+) nodes")
 _OBJECTION: Final = re.compile(r"[:,] (\d+) ([^,]+?)\.?(?=,|$)")
 _MOST_PER_POD: Final = re.compile(r"maximum \S+ usage per Pod is \S+, but")
+_NO_CLASS: Final = re.compile(r"device class \S+ does not exist")
+_SELECTOR_ERROR: Final = re.compile(r"selector #\d+.*", re.DOTALL)
+_NO_DEVICES: Final = "cannot allocate all claims"
 _DISK: Final = "ephemeral-storage"
 
 
@@ -56,6 +62,11 @@ def scheduling_cause(pod: Manifest, instance: Instance, target: Target) -> Cause
     detail = _AFTERTHOUGHT.sub("", refused.get("message", ""))
     if "persistentvolumeclaim" in detail.lower():
         return Cause(Reason.CLAIM_UNAVAILABLE, f"{who} cannot be placed: {detail}")
+    if _NO_CLASS.search(detail):
+        return Cause(Reason.DEVICE_CLASS_MISSING, f"{who} cannot be placed: {detail}")
+    if failed := _SELECTOR_ERROR.search(detail):
+        # The rest of the message names a claim, which is another for each pod.
+        return Cause(Reason.DEVICE_SELECTOR_FAILED, f"{who} cannot be placed: {failed[0]}")
     if instance.node and not placeholder:
         if instance.serving:
             return Cause(
@@ -71,9 +82,9 @@ def scheduling_cause(pod: Manifest, instance: Instance, target: Target) -> Cause
         return Cause(Reason.INSUFFICIENT_DISK, f"{needs}, and none has it: {detail}")
     gpus = requested(pod, resources)
     needs = f"{who} needs {gpus} GPU{'' if gpus == 1 else 's'} on one node" if gpus else f"{who} needs a node"
-    short = any(f"Insufficient {name}" in detail for name in resources)
+    short = _NO_DEVICES in detail or any(f"Insufficient {name}" in detail for name in resources)
     reason = Reason.INSUFFICIENT_GPUS if short else Reason.UNSCHEDULABLE
-    return Cause(reason, f"{needs}, and none fits: {detail}", lacks_room="Insufficient" in detail)
+    return Cause(reason, f"{needs}, and none fits: {detail}", lacks_room=short or "Insufficient" in detail)
 
 
 def _lacks_disk(detail: str, gpu_names: set[str]) -> bool:
@@ -115,7 +126,7 @@ def setback_cause(setback: Setback) -> Cause:
 
 
 def requested(pod: Manifest, resources: set[str]) -> int:
-    return sum(
+    return claimed_gpus(pod["spec"]) + sum(
         int(amount)
         for container in pod["spec"].get("containers", [])
         for name, amount in container.get("resources", {}).get("limits", {}).items()

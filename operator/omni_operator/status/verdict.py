@@ -8,6 +8,7 @@ from omni_operator.plan.history import Release, Setback
 from omni_operator.plan.model import Observed, Refusal, RefusedWrite
 from omni_operator.plan.objects import condition, name_of
 from omni_operator.plan.planner import Plan
+from omni_operator.render.claims import TEMPLATE_KIND
 from omni_operator.render.instance import replicas
 from omni_operator.status.reasons import Cause, Reason
 from omni_operator.status.scheduling import setback_cause
@@ -91,5 +92,6 @@ def _refusal(write: RefusedWrite) -> Cause:
     if write.refusal is Refusal.NOT_OURS:
         return Cause(Reason.NAME_CLASH, f"{child} exists and does not belong to this pipeline")
     if write.refusal is Refusal.UNKNOWN_KIND:
-        return Cause(Reason.KIND_NOT_SERVED, f"The cluster does not serve the kind {write.kind}")
+        reason = Reason.CLAIMS_NOT_SERVED if write.kind == TEMPLATE_KIND else Reason.KIND_NOT_SERVED
+        return Cause(reason, f"The cluster does not serve the kind {write.kind}")
     return Cause(Reason.WRITE_REFUSED, f"The API server refuses {child}: {write.message}")

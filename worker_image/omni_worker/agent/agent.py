@@ -11,7 +11,7 @@ from typing import Final
 
 from prometheus_client import CollectorRegistry
 
-from omni_worker.agent import logs
+from omni_worker.agent import logs, mps
 from omni_worker.agent.command import stage_environment
 from omni_worker.agent.compile_cache import with_compile_cache
 from omni_worker.agent.drain import PROPAGATION_SECONDS
@@ -54,7 +54,8 @@ _NO_KEY: Final = Obstacle(
 class Agent:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._runners = [Runner(settings, stage) for stage in settings.stages]
+        self._runners = [Runner(settings, s, copy) for s in settings.stages for copy in range(s.copies)]
+        self._mps = mps.Daemon(settings) if any(stage.mps for stage in settings.stages) else None
         self._member = Member(settings, self._runners)
         self._head = Head(settings, self._runners[0]) if settings.role is Role.HEAD else None
         self._redact = logs.redactor_for(settings)
@@ -129,6 +130,8 @@ class Agent:
                 task.cancel()
             await asyncio.wait(tasks)
             await asyncio.gather(*(runner.stop() for runner in self._runners))
+            if self._mps:
+                await self._mps.stop()
 
     async def _supervise(self) -> None:
         settings = self._settings
@@ -139,6 +142,8 @@ class Agent:
         for runner in self._runners:
             await runner.import_engine()
         await check_gpus(settings.stages, stage_environment(settings, settings.stages[0]))
+        if self._mps:
+            await self._mps.start()
         began = time.monotonic()
         model = await locate_model(settings, self._holds, self._note_download)
         self._member.downloading = False
@@ -148,9 +153,20 @@ class Agent:
         threading.Thread(target=read_ahead, args=[model, self._is_importing], daemon=True).start()
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            for runner in self._runners:
-                if await runner.look() and not self._member.stopping:
-                    await runner.start(model)
+            restarted = [runner for runner in self._runners if await self._look_after(runner, model)]
+            if self._mps and (restarted or self._mps.has_ended):
+                # A client that was killed can leave the MPS server broken for the others, so all start again.
+                await self._mps.start()
+                for runner in (runner for runner in self._runners if runner not in restarted):
+                    runner.condemn("evicted")
+                    await self._look_after(runner, model)
+
+    async def _look_after(self, runner: Runner, model: str) -> bool:
+        """Whether its model has been stopped."""
+        before = runner.restarts.total()
+        if await runner.look() and not self._member.stopping:
+            await runner.start(model)
+        return runner.restarts.total() > before
 
     def _is_importing(self) -> bool:
         return not any(runner.has_imported for runner in self._runners)

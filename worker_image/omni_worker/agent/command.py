@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Final
 
+from omni_worker.agent import mps
 from omni_worker.agent.settings import Settings
 from omni_worker.contract.plan import API_KEY_VARIABLE, API_PORT, MASTER_PORT, LaunchPlan, Stage
 from omni_worker.deploy_file import engine_arguments
@@ -79,9 +80,13 @@ def stage_environment(settings: Settings, stage: Stage) -> dict[str, str]:
     return variables | _FIXED | {"VLLM_HOST_IP": settings.pod_ip}
 
 
-def runner_environment(settings: Settings, stage: Stage, connector: dict[str, str]) -> dict[str, str]:
+def runner_environment(
+    settings: Settings, stage: Stage, connector: dict[str, str], copy: int = 0
+) -> dict[str, str]:
     variables = connector | stage_environment(settings, stage)
-    variables[link.RUNTIME_DIR_VARIABLE] = str(settings.runtime_dir(stage))
+    variables[link.RUNTIME_DIR_VARIABLE] = str(settings.runtime_dir(stage, copy))
+    if stage.mps:
+        variables |= mps.variables(settings)
     if settings.plan.allow_other_engine:
         variables[link.ALLOW_OTHER_ENGINE_VARIABLE] = "1"
     if settings.is_head(stage):

@@ -78,7 +78,14 @@ class Member:
         return None
 
     def _its_turn(self, runner: Runner) -> bool:
-        return may_load(runner.stage, [(other.stage, other.phase) for other in self._runners])
+        copies = [other for other in self._runners if other.stage is runner.stage and other is not runner]
+        is_behind = any(
+            other.phase is Phase.LOADING or (other.copy < runner.copy and other.phase is not Phase.LOADED)
+            for other in copies
+        )
+        return not is_behind and may_load(
+            runner.stage, [(other.stage, other.phase) for other in self._runners]
+        )
 
     async def run(self) -> None:
         while True:

@@ -105,14 +105,14 @@ class Metrics(Collector):
             stage = {"stage": runner.stage.name}
             for cause, count in runner.restarts.items():
                 yield "omni_stage_restarts", "_total", stage | {"cause": cause}, count
-            for phase, seconds in runner.start_seconds.items():
+            for phase, seconds in runner.start_seconds.items() if runner.copy == 0 else ():
                 yield "omni_stage_startup_seconds", "", stage | {"phase": phase}, seconds
             for edge in self._settings.plan.edges:
                 if edge.wired and runner.stage.id in (edge.source, edge.target):
                     # A counter that first appears above zero has no increase.
                     for name in ("omni_edge_expired", "omni_edge_errors", "omni_edge_timeouts"):
                         yield name, "_total", self._edge(edge.source, edge.target), 0
-            for stats in read_stats(self._settings.runtime_dir(runner.stage)):
+            for stats in read_stats(self._settings.runtime_dir(runner.stage, runner.copy)):
                 if {stats.source, stats.target} <= self._names.keys():
                     yield from self._edge_samples(stats)
 

@@ -37,8 +37,9 @@ _ANSWER_POLL_SECONDS: Final = 0.05
 
 
 class Runner:
-    def __init__(self, settings: Settings, stage: Stage) -> None:
+    def __init__(self, settings: Settings, stage: Stage, copy: int = 0) -> None:
         self.stage = stage
+        self.copy = copy
         self.is_head = settings.is_head(stage)
         self.restarts: Counter[Cause] = Counter(dict.fromkeys(get_args(Cause), 0))
         # Phase of the latest start -> seconds.
@@ -49,7 +50,7 @@ class Runner:
         self.on_stop: Callable[[], None] = lambda: None
         self.compile_turn = CompileTurn(settings.plan, stage)
         self._settings = settings
-        self._directory = settings.runtime_dir(stage)
+        self._directory = settings.runtime_dir(stage, copy)
         self._log = logging.LoggerAdapter(logging.getLogger(__name__), {"stage": stage.name})
         self._model: str | None = None
         self._process: Process | None = None
@@ -110,7 +111,7 @@ class Runner:
         self._log.info("starting the %s", "head" if self.is_head else "model runner")
         self._process = await Process.start(
             [*settings.engine_command, *arguments],
-            runner_environment(settings, self.stage, connector),
+            runner_environment(settings, self.stage, connector, self.copy),
             partial(log_engine_line, self.stage.name),
         )
 

@@ -42,8 +42,8 @@ class Settings:
     def deploy_file(self) -> Path:
         return self.work_dir / "deploy.yaml"
 
-    def runtime_dir(self, stage: Stage) -> Path:
-        return self.work_dir / f"stage-{stage.id}"
+    def runtime_dir(self, stage: Stage, copy: int = 0) -> Path:
+        return self.work_dir / (f"stage-{stage.id}" + (f"-{copy}" if copy else ""))
 
     def is_head(self, stage: Stage) -> bool:
         """Whether the stage runs in the engine's head, and not in a headless runner."""

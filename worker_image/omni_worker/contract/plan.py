@@ -98,6 +98,10 @@ class Stage(Record):
     capacity: int | None = None
     # The memory that each of its GPUs must have, where that is known.
     least_gpu_bytes: int | None = None
+    # Model runners of the stage in its container. Each is a replica to the head.
+    copies: int = 1
+    # Its container runs NVIDIA's Multi-Process Service.
+    mps: bool = False
 
 
 class Edge(Record):
@@ -173,7 +177,7 @@ class SmokeRequest(Record):
 
 class LaunchPlan(Record):
     # Version 2 is for a plan that a worker of the first release must refuse. That worker would leave its API
-    # open if the only keys are in `key_dirs`, and would give its engine another version's settings.
+    # open if the only keys are in `key_dirs`, and would ignore `engine_version`, `copies` and `mps`.
     version: Literal[1, 2] = 1
     pipeline: str
     # Text, so that a worker can name a version that it does not know.

@@ -45,6 +45,7 @@ class Reason(StrEnum):
     GPU_UNAVAILABLE = "GpuUnavailable"
     GPU_DRIVER_UNSUPPORTED = "GpuDriverUnsupported"
     GPU_TOO_SMALL = "GpuTooSmall"
+    MPS_UNAVAILABLE = "MpsUnavailable"
     NO_API_KEY = "NoApiKey"
     SMOKE_TESTING = "SmokeTesting"
     SMOKE_TEST_FAILED = "SmokeTestFailed"

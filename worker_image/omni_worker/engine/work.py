@@ -126,7 +126,9 @@ class Work:
         ) -> Foreign:
             for output in batch.outputs if pool.stage_id == 0 else ():
                 if running := self._running.get(output.request_id):
-                    running.counts["output_tokens"] += len(output.new_token_ids)
+                    # Under model runner v2 a stage may keep its tokens to itself, and tell only their count.
+                    counted = running.counts["output_tokens"] + len(output.new_token_ids)
+                    running.counts["output_tokens"] = max(counted, output.num_generation_tokens or 0)
                     running.cut_short = _is_cut_short(output, pool.stage_client.default_sampling_params)
             return original(pool, replica, batch, **kwargs)
 

@@ -9,6 +9,7 @@ from typing import Final
 from omni_operator.api.base import API_VERSION, Manifest
 from omni_operator.api.sources import SourceKind, parse_source
 from omni_operator.cli.doctor import admission, nodes, placement
+from omni_operator.cli.doctor.devices import check_devices
 from omni_operator.cli.doctor.finding import Finding, Verdict
 from omni_operator.cli.doctor.needs import Needs
 from omni_operator.cli.errors import CommandError, ForbiddenError, NotFoundError, UnknownKindError
@@ -16,7 +17,9 @@ from omni_operator.cli.installation import find_operators
 from omni_operator.cli.kubectl import Kubectl
 from omni_operator.cli.pipelines import ROUTERS
 from omni_operator.plan.objects import condition
+from omni_operator.render import claims
 from omni_operator.render.gpus import resource_name
+from omni_operator.status.reasons import CURES, Reason
 from omni_worker.contract.plan import ConnectorType, Protocol
 
 Check = Callable[[], Iterator[Finding]]
@@ -109,7 +112,11 @@ class Checks:
 
     def _gpus(self) -> Iterator[Finding]:
         groups = self.needs.resolved.groups if self.needs else ()
-        named = {resource_name(group.gpu) for group in groups if group.gpus}
+        named = {resource_name(group.gpu) for group in groups if group.gpus and not claims.uses_claim(group)}
+        if self.needs and any(map(claims.uses_claim, groups)):
+            yield from self._devices(self.needs)
+            if not named:
+                return
         if found := self._inventory(placement.is_gpu, named, gpus=True):
             yield Finding(Verdict.OK, found)
         elif self.needs and not named:
@@ -117,6 +124,20 @@ class Checks:
         else:
             cure = "Install the GPU vendor's device plugin, unless an autoscaler adds GPU nodes on demand."
             yield Finding(Verdict.WARN, "No node offers a GPU.", cure)
+
+    def _devices(self, needs: Needs) -> Iterator[Finding]:
+        if not self._served(claims.API_VERSION):
+            message = f"The cluster does not serve {claims.API_VERSION}."
+            yield Finding(Verdict.FAIL, message, f"{CURES[Reason.CLAIMS_NOT_SERVED]}.")
+            return
+        classes, slices = (
+            self.kubectl.find(f"{kind}.resource.k8s.io") for kind in ("deviceclasses", "resourceslices")
+        )
+        try:
+            taken = self.kubectl.find("resourceclaims.resource.k8s.io", everywhere=True)
+        except ForbiddenError:
+            taken = None
+        yield from check_devices(needs, classes, slices, taken)
 
     def _rdma(self) -> Iterator[Finding]:
         connector = self.needs.resolved.spec.connector if self.needs else None

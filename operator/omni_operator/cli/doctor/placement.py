@@ -9,6 +9,7 @@ from omni_operator.cli.doctor.finding import Finding, Verdict
 from omni_operator.cli.doctor.needs import Amounts, Needs, amounts, in_words, requested
 from omni_operator.cli.terminal import abridged, count
 from omni_operator.render.affinity import node_terms
+from omni_operator.render.claims import claimed_gpus
 from omni_operator.render.gpus import MEMORY_LABEL, PRODUCT_LABEL
 from omni_operator.status.reasons import CURES, Reason
 
@@ -55,7 +56,8 @@ def check_room(needs: Needs, nodes: Sequence[Manifest], others: Sequence[Manifes
         if finding := _why_nowhere(unit, nodes, several=len(unit) > 1):
             return finding
     wanted = max(needs.instances, 1)
-    total = _devices(requested(*needs.pods)) or "no GPU"
+    is_claimed = any(map(claimed_gpus, needs.pods))
+    total = _devices(requested(*needs.pods)) or ("room, beside its claimed GPUs," if is_claimed else "no GPU")
     need = f"An instance needs {total}{' on one node' if needs.one_node else ''}"
     if (at_most := _instances_that_fit(units, nodes, [], wanted)) < wanted:
         message = f"{need}. Even empty, the nodes hold only {at_most} of the {wanted} wanted."

@@ -1,11 +1,13 @@
 """The change to a spec that makes its autoscaler add a replica before the targets are missed. Pure."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
 from omni_operator.api.base import Manifest
 from omni_operator.api.names import stage_name
+from omni_operator.api.status import StageStatus
 from omni_operator.cli.pipelines import Pipeline
 from omni_operator.cli.tune.search import Level
 
@@ -32,7 +34,13 @@ class Advice:
         return {"spec": {"stages": [{"name": self.stage} | scaling]} if self.stage else scaling}
 
 
-def advise(pipeline: Pipeline, best: Level, bottleneck: str | None) -> Advice:
+def pods_of(pipeline: Pipeline, stage: StageStatus) -> int:
+    """In one instance."""
+    return max(stage.replicas // max(pipeline.status.desired_replicas, 1), 1)
+
+
+def advise(pipeline: Pipeline, best: Level, bottleneck: str | None, runners: Mapping[str, int]) -> Advice:
+    """`runners` has each stage's model runners in the instance, of which a pod may have several."""
     spec, host = pipeline.spec, None
     if bottleneck:
         stage = pipeline.stage(bottleneck)
@@ -48,8 +56,8 @@ def advise(pipeline: Pipeline, best: Level, bottleneck: str | None) -> Advice:
 
     # The autoscaler of stages that share GPUs goes by the busiest of them.
     group = [one.name for one in pipeline.status.stages if host.name in (one.name, one.shares_gpus_with)]
-    capacity = max(best.loads.get(name, 0) for name in group)
-    now = host.replicas // max(pipeline.status.desired_replicas, 1)
+    now = pods_of(pipeline, host)
+    capacity = max(best.loads.get(name, 0) * runners.get(name, now) for name in group) / now
     scaling = _autoscaling(entry.get("autoscaling"), capacity, now)
     if index is None:
         new = {"name": host.name, "autoscaling": scaling}

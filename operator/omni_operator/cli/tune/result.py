@@ -14,7 +14,7 @@ from omni_operator.cli.kubectl import Kubectl
 from omni_operator.cli.pipelines import PIPELINES, Pipeline
 from omni_operator.cli.terminal import Screen, bad, count, good, printable, sections, strong, table
 from omni_operator.cli.tune import search
-from omni_operator.cli.tune.advice import Advice, advise
+from omni_operator.cli.tune.advice import Advice, advise, pods_of
 from omni_operator.cli.tune.search import Figures, Level
 
 _WORDS: Final = {
@@ -45,12 +45,12 @@ class Result:
 
     @cached_property
     def advice(self) -> Advice | None:
-        return advise(self.pipeline, self.best, self.bottleneck) if self.best else None
+        return advise(self.pipeline, self.best, self.bottleneck, self.replicas) if self.best else None
 
     @property
     def gpus(self) -> int:
         hosts = (stage for stage in self.pipeline.status.stages if not stage.shares_gpus_with)
-        return sum(stage.gpus * self.replicas.get(stage.name, 1) for stage in hosts)
+        return sum(stage.gpus * pods_of(self.pipeline, stage) for stage in hosts)
 
     @property
     def _curve(self) -> list[Level]:
