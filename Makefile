@@ -31,15 +31,18 @@ up: $(VENV) ## Start the local cluster with the operator, or bring it up to date
 down: $(VENV) ## Remove the local cluster
 	@$(RUN) e2e.cluster down
 
-images: $(VENV) ## Build both images, and push them if REGISTRY is set
+images: $(VENV) ## Build the operator's image and a worker for each engine version, and push them if REGISTRY is set
 	@$(RUN) e2e.images --registry="$(REGISTRY)" --tag="$(TAG)" --engine-image="$(ENGINE_IMAGE)" --mooncake="$(MOONCAKE)" \
-		--platform="$(or $(PLATFORM),linux/amd64)"
+		$(if $(ENGINE_VERSION),--engine-version="$(ENGINE_VERSION)") --platform="$(or $(PLATFORM),linux/amd64)"
 
 generate: $(VENV) ## Write the catalog, the CRDs, the API reference and deploy/
 	@$(RUN) e2e.cluster tools
 	for version in $(ENGINE_VERSIONS); do \
 		OMNI_TEST_ENGINE=$$version $(RUN) e2e.engine python -m omni_operator.catalog.generate || exit; done
 	$(RUN) omni_operator.api.generate
+
+review-engine: $(VENV) ## List what the engine's RELEASE changes for us, such as RELEASE=0.32.0rc1 SINCE=0.30.0
+	@$(RUN) e2e.review "$(RELEASE)" $(if $(SINCE),--since="$(SINCE)")
 
 bench-connector: $(VENV) ## Measure the connector against the engine's own
 	@$(RUN) e2e.engine python -m benchmarks.connector $(ARGS)

@@ -150,6 +150,8 @@ def settings_of(stage):
     for section, keys in (("runtime_config", PLACEMENT), ("connector_config", WIRING)):
         for key in keys:
             del settings[section][key]
+    # The agent runs the daemon, as the engine does so only for stages in the head's process.
+    settings["runtime_config"].pop("cuda_mps", None)
     return settings | {
         "processors": (stage.custom_process_input_func, stage.custom_process_next_stage_input_func)
     }

@@ -114,7 +114,12 @@ def stage_settings(stage: StageInput, review: Review, topology: Topology | None 
             review.unknown(path, "is not a key of the engine", key, keys.types.keys() - OWNED_KEYS.keys())
     settings = without_nulls(merged(_without_shadowing(stage.base.settings, stated), stated))
     check_batch_size(settings, f"{stage.path}.engine", review)
-    if stated.get(KV_TRANSFER):
+    if (limits := keys.limits.get(KV_TRANSFER)) and not stated.get(KV_TRANSFER):
+        # One of the engine's own files has a key that its loader refuses.
+        if broken := broken_limit(settings.get(KV_TRANSFER), limits):
+            cause = f"gives {stage.name} a {KV_TRANSFER} that {broken[0]}"
+            review.doubt("spec.profile", cause, "Use another profile, or another spec.engineVersion")
+    elif stated.get(KV_TRANSFER):
         cause = "sets up a transport that spec.connector does not manage"
         review.warn(f"{stage.path}.engine.{KV_TRANSFER}", cause, "Check that its addresses hold in pods")
     return settings

@@ -35,7 +35,7 @@ from omni_operator.resolve.review import Review, brief
 from omni_worker.contract.plan import Settings
 
 _PROCESS_SETTINGS: Final = """api_server_count collect_stage_metrics config deploy_config disable_log_stats
-    grpc headless help init_timeout log_stats omni omni_dp_size_local omni_heartbeat_timeout
+    grpc grpc_port headless help init_timeout log_stats omni omni_dp_size_local omni_heartbeat_timeout
     omni_master_address omni_master_port omni_replica_address ray_address replica_id stage_id
     stage_init_timeout uds worker_backend"""
 # By the parser's name for the setting, with what to do instead.

@@ -89,9 +89,14 @@ def test_metrics_show_the_traffic(pipeline):
 
 
 def test_the_engine_is_imported_once_for_each_stage(pipeline):
-    """Each import of the engine says this."""
-    for container in (pipeline.head, pipeline.vocoder):
-        assert container.output().count("OmniPlatform plugin omni_cpu is activated") == 1
+    """A fork keeps its parent's addresses, and a process that imports by itself gets random ones."""
+    for warm in (pipeline.head.runner(0), pipeline.vocoder.runner(1)):
+        maps = [Path(f"/proc/{each.pid}/maps").read_text() for each in (warm, *warm.children(recursive=True))]
+        addresses = [
+            found[1] for text in maps if (found := re.search(r"^(\w+)-.*libtorch_cpu", text, re.MULTILINE))
+        ]
+        assert len(addresses) > 2
+        assert len(set(addresses)) == 1
 
 
 @pytest.mark.parametrize(

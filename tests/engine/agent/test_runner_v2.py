@@ -16,6 +16,7 @@ from omni_worker.engine.runner_hooks import requests_with_input
 def test_a_chunk_that_still_runs_is_work_although_its_request_waits_for_the_next():
     coordinator = OmniSchedulingCoordinator(scheduler_max_num_seqs=4, stage_id=1, async_chunk=True)
     request = Request("a", [1], SamplingParams(), None)
+    request.external_req_id = "a"
     scheduler = SimpleNamespace(
         requests={"a": request}, chunk_transfer_adapter=None, input_coordinator=coordinator
     )

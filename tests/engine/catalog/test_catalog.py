@@ -15,6 +15,7 @@ from omni_operator.catalog.deploy import TRANSPORT_KEYS
 from omni_operator.catalog.generate import catalog_text, registered_pipeline
 from omni_operator.catalog.load import data_path
 from omni_operator.importer.files import import_file
+from omni_worker.contract.engines import EngineVersion
 from omni_worker.deploy_file import deploy_file_text
 from tests.support.deploy_files import gpus_requested, plan_in, rendered
 from tests.support.engine_loader import gpus_used, in_pods, settings_of
@@ -24,7 +25,9 @@ DEPLOY_DIR = stage_config._DEPLOY_DIR
 NOT_A_DEPLOY_FILE = "qwen3_tts_forced_aligner"
 # One code2wav shares a GPU with one of four talkers. Stages on one GPU scale together, so there are four.
 MORE_REPLICAS = {("minicpmo_4_5_8x4090_stage1_replicas", 2): 4}
-BUNDLED = sorted(path.stem for path in DEPLOY_DIR.rglob("*.yaml") if path.stem != NOT_A_DEPLOY_FILE)
+# Files that the engine's own loader refuses, with the key that it names.
+BROKEN = {EngineVersion.V0_32: {"hunyuan-image-3-mooncakeconnector": "kv_ip"}}.get(CHOSEN.version, {})
+BUNDLED = sorted({path.stem for path in DEPLOY_DIR.rglob("*.yaml")} - {NOT_A_DEPLOY_FILE, *BROKEN})
 
 
 def imported(path, model="/models/any"):
@@ -79,7 +82,8 @@ def assert_same_to_the_engine(original, directory, model="/models/any"):
             if planned.name in container["args"][container["args"].index("--stages") + 1].split(",")
         ]
         expected = MORE_REPLICAS.get((original.stem, old.stage_id), old.runtime_config.num_replicas)
-        assert sum(count for count, _ in running) == expected
+        assert sum(count for count, _ in running) * planned.copies == expected
+        assert planned.mps == getattr(old.runtime_config, "cuda_mps", False)
         for _, variables in running:
             assert {name: variables[held] for name, held in planned.env.items()} == (
                 old.runtime_config.env or {}
@@ -97,9 +101,10 @@ def test_a_bundled_file_means_the_same_after_import(name, tmp_path):
     assert_same_to_the_engine(DEPLOY_DIR / f"{name}.yaml", tmp_path)
 
 
-def test_the_file_that_is_not_a_deploy_file_is_refused_by_name():
-    with pytest.raises(InvalidSpecError, match="forced-aligner-config"):
-        imported(DEPLOY_DIR / f"{NOT_A_DEPLOY_FILE}.yaml")
+@pytest.mark.parametrize(("name", "named"), [(NOT_A_DEPLOY_FILE, "forced-aligner-config"), *BROKEN.items()])
+def test_a_file_that_the_engine_cannot_serve_is_refused_by_name(name, named):
+    with pytest.raises(InvalidSpecError, match=named):
+        imported(DEPLOY_DIR / f"{name}.yaml")
 
 
 OWN_FILES = {

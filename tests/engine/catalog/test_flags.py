@@ -4,9 +4,10 @@ from functools import cache
 
 import pytest
 
+from e2e.engine.install import CHOSEN
 from omni_operator.api.problems import InvalidSpecError
 from omni_operator.catalog.flags import flag_values, read_flags
-from omni_operator.catalog.load import load_catalog
+from omni_operator.catalog.load import load_catalog, using_engine
 from omni_operator.catalog.profile import load_profile
 from omni_operator.resolve.engine_keys import OWNED_KEYS
 from omni_operator.resolve.server_args import OWNED_FLAGS, bad_value
@@ -47,6 +48,12 @@ UNSTREAMED = ", with spec.streaming: false"
 MISTYPED = ["", "0", "-1", "1.5", "4k", "1.5K", "auto", "None", "true", "image=4", "[1]", "{a: 1}", "{}"]
 
 
+@pytest.fixture(autouse=True)
+def _reads_the_installed_engines_catalog():
+    with using_engine(CHOSEN.version):
+        yield
+
+
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     return checkpoints(tmp_path_factory.mktemp("model"))
@@ -84,7 +91,7 @@ def attempt(load, *arguments):
 def verdict(spec):
     """The warnings, and the problems."""
     try:
-        return resolved(**spec).warnings, ()
+        return resolved(**spec, engineVersion=CHOSEN.version.value).warnings, ()
     except InvalidSpecError as error:
         return (), error.problems
 

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from e2e.engine.install import CHOSEN
 from tests.support.deploy_files import gpus_requested, plan_in, rendered
 from tests.support.engine_loader import checkpoints, gpus_used, in_pods, loaded, stage_differences
 from tests.support.importing import Importer
@@ -47,7 +48,9 @@ def test_the_pods_get_the_settings_and_the_gpus_of_the_line(profile, flags, tmp_
     words = ["serve", checkpoints(tmp_path)[profile], "--omni", *shlex.split(flags)]
     bare = loaded(words)
 
-    objects = rendered(Importer(tmp_path).spec(shlex.join(["vllm", *words]), profile=profile))
+    objects = rendered(
+        Importer(tmp_path).spec(shlex.join(["vllm", *words]), profile=profile, engine_version=CHOSEN.version)
+    )
 
     assert stage_differences(in_pods(plan_in(objects), tmp_path), bare) == []
     assert gpus_requested(objects) == gpus_used(bare)

@@ -103,7 +103,10 @@ def test_a_diffusion_stage_hands_its_output_to_the_next(ends):
     def runner(stage):
         created = DiffusionStagePayloadMixin()
         created.od_config = SimpleNamespace(
-            stage_id=stage, stage_output_payload_keys=["latents"], stage_input_payload_keys=["latents"]
+            stage_id=stage,
+            stage_output_payload_keys=["latents"],
+            stage_input_payload_keys=["latents"],
+            stage_input_optional_payload_keys=[],
         )
         created._target_device = torch.device("cpu")
         manager = engine.kv_manager(ends.changed(host=f"127.0.0.{2 + stage}"), stage=stage)

@@ -39,7 +39,7 @@ def pipeline(tmp_path_factory):
     with http_collector() as (collector, spans):
         plan = brief_plan(
             "speech",
-            args=("--root-path=/",),
+            args=("--root-path=/", '--allowed-origins=["*"]'),
             key_dirs=(str(keys), str(one_key)),
             max_body_bytes=MAX_BODY_BYTES,
             max_concurrent_requests=LIMIT,

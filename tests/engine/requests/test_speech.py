@@ -94,10 +94,11 @@ def test_a_request_logs_one_line_with_its_id_and_no_prompt(pipeline):
         logs = (each.log()[start:] for each, start in zip(pipeline.containers, before, strict=True))
         return [line["message"] for log in logs for line in log if line["source"] == "engine"]
 
-    eventually(lambda: f"id={made_up} " in lines()[-1])
+    eventually(lambda: any(f"id={made_up} " in line for line in lines()))
     ids = [line.partition("request id=")[2].split()[0] for line in lines() if "request id=" in line]
     assert ids[-5:] == [*bodies, made_up]
-    assert len(lines()) == len(ids) <= 6
+    assert [line for line in lines() if "request id=" not in line] == []
+    assert len(ids) <= 6
     assert not [each for each in pipeline.containers if secret in each.output() or API_KEY in each.output()]
 
 
@@ -148,8 +149,9 @@ def test_an_error_inside_a_stream_counts_as_an_error(pipeline):
     before, failing = errors(), speech_request(frames=100, stream=True) | {"seed": 1304}
     events = post(failing | {"stream_format": "sse"})
     assert (events.status_code, "speech.audio.error" in events.text) == (200, True)
-    with pytest.raises(requests.exceptions.ChunkedEncodingError):
-        post(failing)
+    # From v0.32 the engine holds a raw stream's status back until it has audio.
+    with pytest.raises((requests.exceptions.ChunkedEncodingError, requests.HTTPError)):
+        post(failing).raise_for_status()
     eventually(lambda: errors() == before + 2)
 
 
@@ -333,7 +335,7 @@ def test_voices_follow_the_folder_that_all_instances_share(pipeline):
         return re.findall(r'"audio":"([^"]+)"', events.text)[:1]
 
     assert "warning" not in upload(1.0).json()["voice"]
-    first, (file,) = as_ada(), pipeline.voices.iterdir()
+    first, (file,) = as_ada(), pipeline.voices.glob("*.safetensors")
     assert first
 
     # Another instance deletes the voice, and later stores it again.
@@ -355,7 +357,7 @@ def test_voices_follow_the_folder_that_all_instances_share(pipeline):
     assert as_ada() not in ([], first)
     assert not file.exists()
     requests.delete(f"{API}{VOICES}/Ada", headers=AUTHORIZED, timeout=60).raise_for_status()
-    assert list(pipeline.voices.iterdir()) == []
+    assert list(pipeline.voices.glob("[!.]*")) == []
 
 
 def test_the_plugins_default_request_is_short():

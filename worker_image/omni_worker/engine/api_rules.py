@@ -19,6 +19,7 @@ _ADMINISTRATION: Final = (
     "/fault_tolerance",
     "/finish_weight_update",
     "/get_world_size",
+    "/inference/v1/abort_requests",
     "/init_weight_transfer_engine",
     "/is_paused",
     "/is_scaling_elastic_ep",
