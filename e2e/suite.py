@@ -1,12 +1,13 @@
 """`make test` and `make soak`: runs each part to its end, then says how long each took and which failed."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -18,8 +19,10 @@ import pytest
 from e2e.cluster import lifecycle
 from e2e.cluster.tools import ensure_promtool
 from e2e.commands import SetupError
-from e2e.engine.models import ensure_models
+from e2e.engine.install import VERSION_VARIABLE
+from e2e.engine.models import ensure_every_engine, ensure_models
 from e2e.paths import LOGS, ROOT, put_tools_on_path
+from omni_worker.contract.engines import EngineVersion
 
 _LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
 # Ends a test that hangs. None should come near it.
@@ -30,6 +33,9 @@ _TEST_TIMEOUT_SECONDS = 900
 class Tests:
     command: Sequence[str]
     needs: Callable[[], None]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # If there are any, `make test` runs only these paths, and `make soak` all the rest.
+    short_set: Sequence[str] = ()
 
 
 class Outcome(NamedTuple):
@@ -37,17 +43,32 @@ class Outcome(NamedTuple):
     seconds: int
 
 
+_BESIDE_THE_ENGINE = (sys.executable, "-m", "e2e.engine", "pytest")
+# It reads both versions.
+_REVIEW = "tests/engine/catalog/test_review_command.py"
 _TESTS = {
     "unit": Tests(
         ["pytest", "tests", "--ignore=tests/control_plane", "--ignore=tests/engine"], ensure_promtool
     ),
     "control-plane": Tests(["pytest", "tests/control_plane"], ensure_promtool),
-    "engine": Tests([sys.executable, "-m", "e2e.engine", "pytest", "tests/engine"], ensure_models),
+    "engine": Tests([*_BESIDE_THE_ENGINE, "tests/engine", f"--ignore={_REVIEW}"], ensure_models),
+    "engine-v0.32": Tests(
+        _BESIDE_THE_ENGINE,
+        ensure_every_engine,
+        {VERSION_VARIABLE: EngineVersion.V0_32},
+        short_set=[
+            _REVIEW,
+            "tests/engine/agent/test_runner_v2.py",
+            "tests/engine/catalog/test_catalog.py",
+            "tests/engine/catalog/test_review.py",
+            "tests/engine/connector/test_runners.py",
+        ],
+    ),
     "scenarios": Tests(["pytest", "e2e/scenarios"], lifecycle.prepare),
 }
 _PARTS = ("lint", *_TESTS)
-# Runs beside the parts before it, which mostly wait. Its output is held back until its turn.
-_EARLY_PART = "engine"
+# These run in turn beside the parts before them, which mostly wait. Their output is held back.
+_EARLY_PARTS = ("engine", "engine-v0.32")
 
 
 @click.command()
@@ -59,15 +80,23 @@ def main(parts: Sequence[str], soak: bool) -> None:
     began, outcomes = time.monotonic(), {}
     LOGS.mkdir(parents=True, exist_ok=True)
     # What later parts need is installed while earlier ones run.
-    with ThreadPoolExecutor(len(_TESTS) + 1) as pool, (LOGS / f"{_EARLY_PART}.log").open("w+") as log:
+    with ThreadPoolExecutor(len(_TESTS)) as pool, ThreadPoolExecutor(1) as beside:
         installs = {part: pool.submit(_TESTS[part].needs) for part in parts if part in _TESTS}
         run = partial(_run, installs=installs, soak=soak)
-        early = pool.submit(run, _EARLY_PART, output=log) if _EARLY_PART in parts[1:] and not soak else None
+
+        def run_into_log(part: str) -> Outcome:
+            with _log(part).open("w") as log:
+                return run(part, output=log)
+
+        is_early = not soak and parts[0] not in _EARLY_PARTS
+        early = {
+            part: beside.submit(run_into_log, part) for part in parts if is_early and part in _EARLY_PARTS
+        }
         for part in parts:
             print(f"\n=== {part}", flush=True)
-            if early and part == _EARLY_PART:
-                outcomes[part] = early.result()
-                print(Path(log.name).read_text(), end="", flush=True)
+            if part in early:
+                outcomes[part] = early[part].result()
+                print(_log(part).read_text(), end="", flush=True)
             else:
                 outcomes[part] = run(part, output=sys.stdout)
 
@@ -98,10 +127,21 @@ def _lint() -> bool:
 
 def _test(part: str, *, soak: bool, output: TextIO) -> bool:
     _results(part).unlink(missing_ok=True)
-    choice = ["-m", "soak"] if soak else ["-m", "not soak", f"--timeout={_TEST_TIMEOUT_SECONDS}"]
+    tests = _TESTS[part]
+    if not soak:
+        choice = [*tests.short_set, "-m", "not soak", f"--timeout={_TEST_TIMEOUT_SECONDS}"]
+    elif tests.short_set:
+        choice = ["tests/engine", *(f"--ignore={path}" for path in tests.short_set)]
+    else:
+        choice = ["-m", "soak"]
     reports = ["--durations=10", f"--junit-xml={_results(part)}", "--override-ini=junit_family=legacy"]
-    code = subprocess.call([*_TESTS[part].command, *choice, *reports], cwd=ROOT, stdout=output, stderr=output)
+    command, environment = [*tests.command, *choice, *reports], {**os.environ, **tests.variables}
+    code = subprocess.call(command, cwd=ROOT, env=environment, stdout=output, stderr=output)
     return code == pytest.ExitCode.OK or (soak and code == pytest.ExitCode.NO_TESTS_COLLECTED)
+
+
+def _log(part: str) -> Path:
+    return LOGS / f"{part}.log"
 
 
 def _results(part: str) -> Path:

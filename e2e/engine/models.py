@@ -7,6 +7,7 @@ from e2e.commands import Argument, run
 from e2e.engine.install import CHOSEN, Engine
 from e2e.engine.sandbox import engine_environment, sandboxed
 from e2e.paths import MODELS, ROOT
+from omni_worker.contract.engines import EngineVersion
 from omni_worker.engine.inspection import FOLDER
 
 QWEN3_TTS = "tiny-qwen3-tts"
@@ -36,6 +37,11 @@ def ensure_models(engine: Engine = CHOSEN) -> None:
         description=f"Inspecting the tiny models with the engine {engine.version}",
         make=lambda: _run(engine, "omni_worker.engine.inspection", *_ARCHITECTURES),
     )
+
+
+def ensure_every_engine() -> None:
+    for version in EngineVersion:
+        ensure_models(Engine(version))
 
 
 def _generate(engine: Engine) -> None:

@@ -37,7 +37,7 @@ def connector_methods() -> set[str]:
 
 
 def hooked(engine: Source) -> dict[str, Definition]:
-    """The engine's functions that a hook file names in quotes. For a method, the file also names its class."""
+    """The engine's functions that a hook file names in quotes, with their class if they have one."""
     found = {}
     for nodes in _hook_files():
         quoted = {
@@ -46,8 +46,7 @@ def hooked(engine: Source) -> dict[str, Definition]:
         attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         for name in sorted(quoted | attributes):
             found |= {f"{name}.{m}": own for m, own in engine.methods(name).items() if m in quoted}
-        for name in _wrapped(nodes, owner="module"):
-            found |= {name: own for own in engine.named(name)}
+        found |= {name: own for name in _wrapped(nodes, owner="module") for own in engine.named(name)}
     return found
 
 

@@ -23,7 +23,7 @@ _NOTICE_PORTS = range(27000, 28000)
 
 def spread_speech(name: str) -> Manifest:
     """The talker on node1 and a vocoder on each node, so that payloads take both transports."""
-    vocoders = {"matchLabels": {labels.STAGE: VOCODER}}
+    vocoders = {"matchLabels": {labels.PIPELINE: name, labels.STAGE: VOCODER}}
     apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": vocoders}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
     return manifests.speech(
@@ -97,11 +97,16 @@ def kill_worker_during_start(pipeline: Pipeline) -> float:
     """A head that waits for a replica which has registered, and then dies, would wait for ever."""
 
     def loading() -> Manifest | None:
-        for pod in pipeline.pods(VOCODER):
-            if "is loading" in pipeline.report(pod)["obstacle"]["message"] and _has_registered(pipeline, pod):
+        for pod in workers:
+            obstacle = pipeline.report(pod)["obstacle"]
+            if obstacle and "is loading" in obstacle["message"] and _has_registered(pipeline, pod):
                 return pod
+        if pipeline.report(head)["ready"]:
+            # A tiny model loads in seconds, so the moment can be missed.
+            kill_head(pipeline)
         return None
 
+    head, workers = head_of(pipeline), pipeline.pods(VOCODER)
     kill_head(pipeline)
     worker, struck = eventually(loading, START_TIMEOUT_SECONDS), time.monotonic()
     pipeline.signal(worker)

@@ -112,3 +112,9 @@ def test_secrets_are_redacted_by_value_and_by_shape():
 def test_a_slow_start_is_not_a_stuck_one(usage_at, stuck_after):
     watch = ProgressWatch(0)
     assert next((t for t in range(5, 7200, 5) if watch.stuck(usage_at(t), t)), None) == stuck_after
+
+
+def test_only_the_weights_that_fit_in_memory_are_read_ahead(tmp_path):
+    for name, size in {"a.safetensors": 6, "b.safetensors": 6, "c.gguf": 4, "notes.txt": 1}.items():
+        (tmp_path / name).write_bytes(bytes(size))
+    assert [path.name for path in files_that_fit(tmp_path, room=10)] == ["a.safetensors", "c.gguf"]

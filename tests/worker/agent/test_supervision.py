@@ -1,6 +1,7 @@
 """Real agents, edge proofs and signals around a stand-in for the engine."""
 
 import itertools
+import os
 import re
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from tests.support.agents import OMNI_WORKER, Container
 from tests.support.launch_plans import plan_of
 
 STAND_IN = (sys.executable, str(Path(__file__).parents[2] / "support" / "stand_in_runner.py"))
+COLD = {"OMNI_WARM_START": "0"}
 SUBNETS = itertools.count(1)
 
 
@@ -44,8 +46,8 @@ class Node:
         )
         return self.containers[-1]
 
-    def start_instance(self):
-        head, worker = self.start("head", "talker"), self.start("worker", "vocoder")
+    def start_instance(self, **env):
+        head, worker = self.start("head", "talker", **env), self.start("worker", "vocoder", **env)
         head.wait_ready()
         worker.wait_ready()
         return head, worker
@@ -62,20 +64,20 @@ def node():
             print(container.output())
 
 
-def test_a_killed_worker_and_then_a_killed_head_are_replaced(node):
-    head, worker = node.start_instance()
+@pytest.mark.parametrize("env", [{}, COLD], ids=["warm", "cold"])
+def test_a_killed_worker_and_then_a_killed_head_are_replaced(node, env):
+    head, worker = node.start_instance(**env)
     talker = head.runner(0)
     worker.kill()
     # Something on the node empties the directory, too.
     for path in node.shm.iterdir():
         path.unlink()
     assert "vocoder" in head.wait_obstacle(Reason.WAITING_FOR_STAGE)
-    worker = node.start("worker", "vocoder")
+    worker = node.start("worker", "vocoder", **env)
     head.wait_ready()
     assert head.runner(0) == talker
 
-    launcher = worker.runner(1)
-    (model,) = launcher.children()
+    launcher, model = worker.runner(1), worker.model_process(1)
     head.kill()
     worker.wait_obstacle(Reason.WAITING_FOR_HEAD)
     head = node.start("head", "talker")
@@ -86,7 +88,7 @@ def test_a_killed_worker_and_then_a_killed_head_are_replaced(node):
 
 
 def test_a_launcher_that_does_not_wait_for_the_next_head_is_replaced(node):
-    head, worker = node.start_instance()
+    head, worker = node.start_instance(**COLD)
     launcher = worker.runner(1)
     (node.directory / "hang").touch()
     head.runner(0).kill()
@@ -94,6 +96,46 @@ def test_a_launcher_that_does_not_wait_for_the_next_head_is_replaced(node):
     worker.wait_ready()
     assert worker.runner(1) != launcher
     assert not launcher.is_running()
+
+
+def test_a_crashed_stage_starts_again_from_the_same_warm_process(node):
+    head, worker = node.start_instance()
+    warm_process, model = worker.runner(1), worker.model_process(1)
+    model.kill()
+    eventually(lambda: worker.metric("omni_stage_restarts_total", cause="crashed") == 1)
+    worker.wait_ready()
+    head.wait_ready()
+    assert worker.runner(1) == warm_process
+    assert worker.model_process(1) != model
+
+
+def test_each_copy_of_a_stage_is_a_replica_to_the_head(node):
+    plan = plan_of(vocoder={"copies": 2})
+    head, worker = node.start("head", "talker", plan), node.start("worker", "vocoder", plan)
+    worker.wait_ready()
+    eventually(lambda: [stage.replicas for stage in head.report().stages] == [1, 2])
+    worker.terminate()
+    head.terminate()
+    assert (head.wait(), worker.wait()) == (0, 0)
+
+
+def test_all_runners_under_mps_start_again_when_its_daemon_ends(node):
+    """A script stands in for NVIDIA's daemon."""
+    daemon = node.directory / "nvidia-cuda-mps-control"
+    daemon.write_text('#!/bin/sh\ntouch "$CUDA_MPS_PIPE_DIRECTORY/control"\nexec tail -f /dev/null\n')
+    daemon.chmod(0o755)
+    plan = plan_of(talker={"mps": True}, vocoder={"mps": True})
+    head = node.start("head", "talker,vocoder", plan, PATH=f"{node.directory}:{os.environ['PATH']}")
+    head.wait_ready()
+    (running,) = (child for child in head.agent().children() if child.name() == "tail")
+    models = {head.model_process(stage) for stage in (0, 1)}
+    pipes = {each.environ()["CUDA_MPS_PIPE_DIRECTORY"] for each in (running, *models)}
+    assert len(pipes) == 1
+
+    running.kill()
+    eventually(lambda: not any(model.is_running() for model in models))
+    head.wait_ready()
+    assert [child.name() for child in head.agent().children()].count("tail") == 1
 
 
 def test_crashed_runners_restart_in_place_until_they_loop(node):
@@ -120,7 +162,7 @@ def test_an_error_that_a_runner_survived_is_not_the_cause_of_its_death(node):
     # As the engine's launcher may, it outlives the process that runs the model.
     (node.directory / "hang").touch()
     (node.directory / "hold-1").touch()
-    worker.runner(1).children()[0].kill()
+    worker.model_process(1).kill()
     cause = "again, after EngineFailed: vocoder: the process that runs the model died"
     eventually(lambda: worker.report().obstacle and cause in worker.report().obstacle.message)
 
@@ -130,7 +172,8 @@ def test_a_stuck_start_is_tried_again_in_place(node):
     hold.touch()
     head, worker = node.start("head", "talker"), node.start("worker", "vocoder")
     eventually(lambda: Mark.REGISTERED.read(worker.directory / "omni-worker" / "stage-1"))
-    worker.runner(1).suspend()
+    for process in worker.agent().children(recursive=True):
+        process.suspend()
 
     eventually(lambda: "again, after StartStuck" in worker.report().obstacle.message)
     hold.unlink()
@@ -193,6 +236,7 @@ def test_stages_on_one_gpu_load_in_turn_with_their_own_variables(node):
     ("changes", "env", "message"),
     [
         ({"model": Model(source="/no/such/model")}, {}, "ModelNotFound: /no/such/model cannot be read"),
+        ({"talker": {"mps": True}}, {}, "MpsUnavailable: the container has no nvidia-cuda-mps-control"),
         ({"allow_other_engine": False}, {}, "EngineVersionUnsupported: the image has no vllm-omni"),
         (
             {"connector": Connector(type=ConnectorType.MOONCAKE, buffer_bytes=1 << 20, buffer_ttl_seconds=9)},
