@@ -11,6 +11,7 @@ from omni_worker.contract.plan import Edge, LaunchPlan, Settings, Stage, StageKi
 from omni_worker.engine.wiring import connector_entry
 
 _SAMPLING: Final = "default_sampling_params"
+_QUANTIZATION: Final = ("quantization", "diffusion_quantization_config")
 _EXECUTOR: Final = "distributed_executor_backend"
 # The engine loads the file with OmegaConf, to which these are an interpolation and an escaped `???`.
 _INTERPOLATION: Final = re.compile(r"(\\*)\$\{")
@@ -19,6 +20,10 @@ _ESCAPED_MISSING: Final = re.compile(r"\\+\?\?\?")
 
 def deploy_file_text(plan: LaunchPlan, *, pod_ip: str) -> str:
     wired = [edge for edge in plan.edges if edge.wired]
+    if _is_set_by_flags(plan):
+        (stage,) = plan.stages
+        stage = stage.model_copy(update={"engine": _without_quantization(stage.engine)})
+        plan = plan.model_copy(update={"engine": _without_quantization(plan.engine), "stages": (stage,)})
     document: Settings = {
         **plan.engine,
         "connectors": {
@@ -32,12 +37,12 @@ def deploy_file_text(plan: LaunchPlan, *, pod_ip: str) -> str:
 def engine_arguments(plan: LaunchPlan) -> list[str]:
     """Flags for the head and for every model runner, beside `--deploy-config`.
 
-    Most diffusion models have no registered pipeline. For those the engine ignores the deploy file and
-    builds its one stage from the command line.
+    Most diffusion models have no registered pipeline. For those the engine builds its one stage from the
+    command line, and v0.30 ignores the deploy file.
     """
-    stage, *others = plan.stages
-    if "pipeline" in plan.engine or others or stage.kind is not StageKind.DIFFUSION:
+    if not _is_set_by_flags(plan):
         return []
+    (stage,) = plan.stages
     settings = {**plan.engine, **stage.engine, **_devices(stage)}
     settings.pop("async_chunk", None)
     sampling = settings.pop(_SAMPLING, None)
@@ -45,6 +50,15 @@ def engine_arguments(plan: LaunchPlan) -> list[str]:
     if sampling:
         arguments.append(f"--default-sampling-params={json.dumps({stage.id: sampling})}")
     return arguments
+
+
+def _is_set_by_flags(plan: LaunchPlan) -> bool:
+    return "pipeline" not in plan.engine and [stage.kind for stage in plan.stages] == [StageKind.DIFFUSION]
+
+
+def _without_quantization(settings: Settings) -> Settings:
+    """The engine renames these in a flag, and then refuses the file's as a second value."""
+    return {key: value for key, value in settings.items() if key not in _QUANTIZATION}
 
 
 def _reference(edge: Edge) -> str:

@@ -86,7 +86,7 @@ def test_two_instances_that_compete_for_too_few_devices_never_both_hold_a_part(d
 
     first = rivals[0].eventually(winner)
     (second,) = (rival for rival in rivals if rival is not first)
-    assert second.wait_for("Stalled")["reason"] == "InsufficientGpus"
+    second.eventually(lambda: second.wait_for("Reconciling")["reason"] == "InsufficientGpus")
     consistently(lambda: devices.held() == {first.name: 3}, 2)
 
     first.delete()

@@ -99,6 +99,10 @@ def test_the_engine_is_imported_once_for_each_stage(pipeline):
         assert len(set(addresses)) == 1
 
 
+def test_the_process_that_runs_a_model_has_the_engines_name_for_it(pipeline):
+    assert "StageEngineCoreProc_stage1" in pipeline.vocoder.model_process(1).cmdline()[0]
+
+
 @pytest.mark.parametrize(
     ("method", "path", "headers", "status"),
     [

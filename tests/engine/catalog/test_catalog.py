@@ -48,7 +48,9 @@ def stages_of(path, pipeline):
 def options_of(path):
     transfer = load_omni_transfer_config(config_dict=stage_config.resolve_deploy_yaml(path))
     return {
-        edge: {key: value for key, value in link.extra.items() if key not in TRANSPORT_KEYS}
+        edge: {
+            key: value for key, value in link.extra.items() if key not in TRANSPORT_KEYS and value is not None
+        }
         for edge, link in transfer.connectors.items()
     }
 
@@ -173,13 +175,14 @@ def test_settings_reach_a_single_stage_diffusion_model(class_name, tmp_path):
         f'{{"_class_name": "{class_name}", "_diffusers_version": "0.35"}}'
     )
     engine = {"cache_backend": "tea_cache", "ulysses_degree": 2, "default_sampling_params": {"seed": 7}}
-    stages = [{"name": "diffusion", "gpus": 4, "engine": engine}]
+    stages = [{"name": "diffusion", "gpus": 4, "engine": engine | {"quantization": "fp8"}}]
     spec = {"model": str(model), "profile": "diffusion", "engine": {"dtype": "float16"}, "stages": stages}
     plan = plan_in(rendered(spec))
 
     [stage] = in_pods(plan, tmp_path)
 
     assert stage.diffusion_config.cache_backend == "tea_cache"
+    assert "fp8" in str(stage.quantization_config).lower()
     assert "float16" in str(stage.diffusion_config.dtype).split(".")
     assert stage.model_config.default_sampling_params == {"seed": 7}
     assert (stage.parallel_config.ulysses_degree, stage.parallel_config.tensor_parallel_size) == (2, 2)

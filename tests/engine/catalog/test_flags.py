@@ -43,6 +43,7 @@ SAMPLES = {
     "max_num_batched_tokens": "32k",
     "quantization": "fp8",
     "quantization_config": '{"ignore": ["lm_head"]}',
+    "weight_transfer_config": '{"backend": "nccl"}',
 }
 UNSTREAMED = ", with spec.streaming: false"
 MISTYPED = ["", "0", "-1", "1.5", "4k", "1.5K", "auto", "None", "true", "image=4", "[1]", "{a: 1}", "{}"]

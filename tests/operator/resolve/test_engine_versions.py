@@ -1,7 +1,10 @@
 """One operator, two versions of the engine."""
 
+from dataclasses import astuple
+
 import pytest
 
+from omni_operator.cli.impact import setting_changes
 from omni_operator.render.owner import Owner
 from omni_operator.render.revision import render_revision
 from omni_operator.render.settings import Installation
@@ -48,7 +51,7 @@ def test_a_mistake_that_no_version_takes_names_no_version():
 
 
 def test_a_model_of_the_newer_engine_names_it():
-    (problem,) = problems(model="microsoft/VibeVoice-1.5B-hf")
+    (problem,) = problems(model="vibevoice/VibeVoice-1.5B-hf")
     assert "spec.engineVersion: v0.32" in problem.cure
 
 
@@ -94,3 +97,11 @@ def test_each_version_has_its_image_and_the_spec_wins(installation, image):
 def test_a_worker_names_the_field_when_its_engine_is_another(found, wanted, words):
     problem = version.problem(found, wanted)
     assert words in problem if words else problem is None
+
+
+def test_a_diff_shows_what_the_other_versions_profile_changes():
+    spec = {"model": "/models/any", "profile": "minicpmo_4_5"}
+    found = setting_changes(resolved(**spec), resolved(engineVersion="v0.32", **spec))
+    assert (4, 16) in [
+        (before, after) for field, before, after in map(astuple, found) if "max_num_seqs" in field
+    ]

@@ -8,6 +8,7 @@ from omni_operator.api.parse import parse_pipeline
 from omni_operator.catalog.known_models import KNOWN_MODELS
 from omni_operator.catalog.load import load_catalog
 from omni_operator.resolve.resolver import resolve
+from omni_worker.contract.engines import EngineVersion
 from tests.support.resolving import OMNI, TTS, layout, resolved, setting
 
 
@@ -120,4 +121,5 @@ def test_an_example_resolves_with_no_warning(path):
 
 def test_the_manual_names_every_profile_and_known_model():
     named = set(re.findall(r"`([^`\s]+)`", (ROOT / "docs/models.md").read_text()))
-    assert {*load_catalog().files, *KNOWN_MODELS} - named == set()
+    profiles = {name for version in EngineVersion for name in load_catalog(version).files}
+    assert {*profiles, *KNOWN_MODELS} - named == set()

@@ -7,6 +7,7 @@ from omni_worker.agent.failure import engine_error, reason_for
 from omni_worker.agent.logs import redactor_for
 from omni_worker.agent.processes import Usage
 from omni_worker.agent.progress import ProgressWatch
+from omni_worker.agent.read_ahead import files_that_fit
 from omni_worker.contract.plan import Model, Role
 from omni_worker.contract.report import Reason
 from tests.support.launch_plans import plan_of, settings_of

@@ -24,8 +24,10 @@ _STARTERS: Final = (
 
 
 def _adopt(variables: dict[str, str]) -> None:
-    os.environ.clear()
-    os.environ.update(variables)
+    # Only the differences, because setproctitle finds a process's title through its original variables.
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables.items() - os.environ.items())
 
 
 class _Environment:
