@@ -19,6 +19,14 @@ from omni_worker.contract.plan import CONTROL_PORT
 
 VOCODER = "code2wav"
 _NOTICE_PORTS = range(27000, 28000)
+# It runs in the pod, because a tiny model starts again in less time than `kubectl exec` takes.
+_CRASH_AND_FREEZE = """
+cd /tmp/omni-worker/stage-1 && kill -KILL "$1" || exit
+while [ -e loaded ]; do sleep 0.02; done
+until [ -e registered ]; do sleep 0.02; done
+cd /proc
+for pid in [0-9]*; do [ "$pid" = 1 ] || [ "$pid" = $$ ] || kill -STOP "$pid" || true; done
+"""
 
 
 def spread_speech(name: str) -> Manifest:
@@ -80,7 +88,7 @@ def kill_worker(pipeline: Pipeline) -> float:
 
 def crash_engine_child(pipeline: Pipeline) -> float:
     worker = worker_of(pipeline)
-    (child,) = (pid for pid, line in engine_processes(pipeline, worker).items() if "EngineCore" in line)
+    child = _engine_child(pipeline, worker)
     with _one_replica_leaves(pipeline, worker) as struck:
         signal_processes(pipeline, worker, "KILL", child)
     return struck
@@ -114,12 +122,14 @@ def kill_worker_during_start(pipeline: Pipeline) -> float:
 
 
 def freeze_a_start(pipeline: Pipeline) -> float:
+    def frozen() -> float:
+        return metric(pipeline, worker, "omni_stage_restarts_total", cause="frozen")
+
     worker = worker_of(pipeline)
-    before = set(engine_processes(pipeline, worker))
-    crash_engine_child(pipeline)
-    starting = eventually(lambda: set(engine_processes(pipeline, worker)) - before)
+    before, child = frozen(), _engine_child(pipeline, worker)
+    pipeline.execute(worker, "sh", "-c", _CRASH_AND_FREEZE, "sh", str(child))
     struck = time.monotonic()
-    signal_processes(pipeline, worker, "STOP", *starting)
+    eventually(lambda: frozen() > before, what="the agent to find the start stuck")
     return struck
 
 
@@ -160,6 +170,11 @@ def _one_replica_leaves(pipeline: Pipeline, worker: Manifest) -> Iterator[float]
     before = routable(pipeline, head, stage)
     yield time.monotonic()
     eventually(lambda: routable(pipeline, head, stage) < before, what="the replica to leave the routing")
+
+
+def _engine_child(pipeline: Pipeline, worker: Manifest) -> int:
+    (child,) = (pid for pid, line in engine_processes(pipeline, worker).items() if "EngineCore" in line)
+    return child
 
 
 def _head_among(pods: list[Manifest]) -> Manifest:

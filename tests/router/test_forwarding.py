@@ -41,6 +41,28 @@ async def test_trap_4_more_than_100_streams_run_at_once_and_none_is_buffered(rig
     assert {await answer.read() for answer in answers} == {b"last"}
 
 
+async def test_a_caller_that_does_not_read_holds_the_head_back_and_then_gets_every_byte_in_order(rig):
+    chunks, written, blocked = [bytes([number]) * (MIB // 4) for number in range(256)], [], asyncio.Event()
+
+    async def flood(request):
+        answer = web.StreamResponse(headers={"Content-Type": "audio/pcm"})
+        await answer.prepare(request)
+        for chunk in chunks:
+            writing = asyncio.create_task(answer.write(chunk))
+            if not (await asyncio.wait([writing], timeout=1))[0]:
+                blocked.set()
+            await writing
+            written.append(chunk)
+        return answer
+
+    await rig.head(handler=flood)
+    await rig.start()
+    answer = await rig.post()
+    await asyncio.wait_for(blocked.wait(), 30)
+    assert len(written) < len(chunks) / 2
+    assert await answer.read() == b"".join(chunks)
+
+
 async def test_trap_4_no_request_has_a_time_limit():
     async with open_sessions() as sessions:
         for session in vars(sessions).values():

@@ -47,6 +47,11 @@ class Devices:
 
 
 @pytest.fixture
+def kubectl(control_plane, pipeline):
+    return control_plane.kubectl.within(pipeline.namespace)
+
+
+@pytest.fixture
 def devices(kubectl, kubelet):
     return Devices(kubectl, kubelet)
 
@@ -73,9 +78,9 @@ def test_an_instance_goes_whole_to_the_one_node_that_has_its_devices(devices, pi
     assert f"needs 3 devices of {devices.name} on one node" in " ".join(doctor.split())
 
 
-def test_two_instances_that_compete_for_too_few_devices_never_both_hold_a_part(devices, api, namespace):
+def test_two_instances_that_compete_for_too_few_devices_never_both_hold_a_part(devices, pipeline):
     devices.add_node("a", 4)
-    rivals = [Pipeline(api, namespace, name) for name in ("one", "two")]
+    rivals = [Pipeline(pipeline.api, pipeline.namespace, name) for name in ("one", "two")]
     for rival in rivals:
         rival.create(connector=ONE_NODE, gpu={"deviceClassName": devices.name})
 
