@@ -20,7 +20,8 @@ PATIENCE_SECONDS = 15
 # Eight clients must leave a small machine room to start an engine, so they ask for little and pause.
 _SPEECH = streamed_speech(frames=6, patience=PATIENCE_SECONDS)
 _SPEECH_PAUSE_SECONDS = 3
-_PICTURE_PAUSE_SECONDS = 16
+# A picture takes seconds of CPU, and a queue for it would look like a hang.
+_PICTURE_PAUSE_SECONDS = 56
 _ROUTER = "shared"
 _KEPT, _LOST = NODES
 # A router pod on a node that is cut off hangs its own clients, whatever the heads do.

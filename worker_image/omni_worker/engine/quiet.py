@@ -24,6 +24,7 @@ _PER_REQUEST: Final = (
     "vllm_omni.diffusion.",
     "vllm_omni.engine.orchestrator",
     "vllm_omni.entrypoints.async_omni",
+    "vllm_omni.metrics.stats",
     "vllm_omni.model_executor.",
     "vllm_omni.outputs.",
     "vllm_omni.worker",
