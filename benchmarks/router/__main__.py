@@ -22,6 +22,8 @@ from tests.support.router_process import member_for, routing
 HEADS = [f"http://{address}:{MEMBER.api_port}" for address in instances.ADDRESSES]
 ROUTER, SECOND_ROUTER, SERVICE, ROUTERS_SERVICE, RIVAL = (f"127.0.2.{number}" for number in range(1, 6))
 WARM_UPS = 10
+# The two medians differ by less than one request differs from the next.
+TURNS_A_ROUND = 300
 SMALL_FRAMES = 3
 UTILIZATION = 0.8
 # Eight at once, four times as fast as the audio plays.
@@ -39,10 +41,10 @@ def first_audio_vs_direct(rounds: int) -> float:
     async def take_turns(sides: dict[str, str]) -> list[float]:
         timings: dict[str, list[float]] = {side: [] for side in sides}
         async with callers.session() as client:
-            for turn in range(WARM_UPS + 100 * rounds):
+            for turn in range(WARM_UPS + TURNS_A_ROUND * rounds):
                 for side in sorted(sides, reverse=turn % 2 == 1):
                     timings[side].append(await callers.first_audio(client, sides[side], SMALL_FRAMES))
-        note = f"ms, median of {100 * rounds}"
+        note = f"ms, median of {TURNS_A_ROUND * rounds}"
         return [
             show("first_audio_vs_direct", side, 1e3 * statistics.median(seconds[WARM_UPS:]), note)
             for side, seconds in timings.items()
@@ -125,7 +127,7 @@ def rss_mib() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.router")
-    parser.add_argument("--rounds", type=int, default=2, help="each takes about three minutes")
+    parser.add_argument("--rounds", type=int, default=1, help="each takes about four minutes")
     rounds = parser.parse_args().rounds
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -37,6 +37,11 @@ class _CallerLeft(Exception):
     pass
 
 
+class _Stream(web.StreamResponse):
+    # The headers then leave with the first chunk, which spares the caller a wake-up before its first audio.
+    _send_headers_immediately = False
+
+
 class Forwarding:
     def __init__(self, call: Call, pool: Pool, head: Head, sessions: Sessions) -> None:
         self._call = call
@@ -109,7 +114,7 @@ class Forwarding:
         if answer.content.at_eof() and not self._sends_events:
             return web.Response(status=answer.status, headers=headers, body=chunk)
         call.body.close()
-        response = self._response = web.StreamResponse(status=answer.status, headers=headers)
+        response = self._response = _Stream(status=answer.status, headers=headers)
         call.stamp(response)
         # Chunks are passed on as they come, never lines: one event can hold a whole image.
         while chunk:

@@ -14,7 +14,7 @@ _MOST_UNSENT_BYTES: Final = 32 << 10
 
 
 class _Relay(asyncio.Protocol):
-    """Stands in front of aiohttp's protocol, which still parses all that the head sends."""
+    """Stands in front of aiohttp's protocol, which parses all but the reads that are exactly one chunk."""
 
     def __init__(
         self,
@@ -29,15 +29,23 @@ class _Relay(asyncio.Protocol):
         self._caller = caller
         self._on_chunk = on_chunk
         self._parser = cast(asyncio.Protocol, head.get_protocol())
+        self._is_between_chunks = False
         head.set_protocol(self)
 
     def data_received(self, data: bytes) -> None:
+        content, caller, framed = self._content, self._caller, _lone_chunk(data)
+        if framed and self._is_between_chunks and not _is_behind(caller):
+            self._on_chunk(framed)
+            caller.write(data)
+            return
+        self._is_between_chunks = False
         self._parser.data_received(data)
-        content, caller = self._content, self._caller
         # Reading may make the parser go on with what it has held back.
         while not (content.is_eof() or content.exception() or _is_behind(caller)):
             if not (chunk := content.read_nowait()):
                 return
+            # In the middle of a chunk, the parser would have taken the frame for content too.
+            self._is_between_chunks, framed = chunk == framed, None
             self._on_chunk(chunk)
             caller.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         self.end()
@@ -61,6 +69,12 @@ class _Relay(asyncio.Protocol):
         if not self.ended.is_set():
             self._head.set_protocol(self._parser)
             self.ended.set()
+
+
+def _lone_chunk(data: bytes) -> bytes | None:
+    """The content, if the bytes are one whole chunk of HTTP's chunked encoding."""
+    size, _, rest = data.partition(b"\r\n")
+    return rest[:-2] if rest.endswith(b"\r\n") and size == b"%x" % (len(rest) - 2) else None
 
 
 def _is_behind(caller: asyncio.Transport) -> bool:

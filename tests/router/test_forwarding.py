@@ -63,6 +63,33 @@ async def test_a_caller_that_does_not_read_holds_the_head_back_and_then_gets_eve
     assert await answer.read() == b"".join(chunks)
 
 
+async def test_content_that_looks_like_a_chunk_is_never_taken_for_one(rig):
+    lookalike, arrived = b"3\r\nabc\r\n", asyncio.Queue()
+    # What the head writes at once, and the content of that.
+    reads = [(b"2\r\nhi\r\n", b"hi")] * 4 + [
+        (b"12\r\nx", b"x"),
+        (lookalike, lookalike),
+        (lookalike, lookalike),
+    ]
+    reads += [(b"y\r\n", b"y"), (b"1\r\na\r\n1\r\nb\r\n", b"ab"), *reads[:3]]
+
+    async def by_hand(request):
+        answer = web.StreamResponse(headers={"Content-Type": "audio/pcm"})
+        await answer.prepare(request)
+        for data, _ in reads:
+            request.transport.write(data)
+            await arrived.get()
+        return answer
+
+    await rig.head(handler=by_hand)
+    await rig.start()
+    answer = await rig.post()
+    for _, content in reads:
+        assert await asyncio.wait_for(answer.content.readexactly(len(content)), 30) == content
+        arrived.put_nowait(None)
+    assert await answer.read() == b""
+
+
 async def test_trap_4_no_request_has_a_time_limit():
     async with open_sessions() as sessions:
         for session in vars(sessions).values():
