@@ -38,7 +38,7 @@ def connector_methods() -> set[str]:
 
 def hooked(engine: Source) -> dict[str, Definition]:
     """The engine's functions that a hook file names in quotes, with their class if they have one."""
-    found = {}
+    found: dict[str, Definition] = {}
     for nodes in _hook_files():
         quoted = {
             node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)

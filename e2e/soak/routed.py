@@ -1,5 +1,6 @@
 """The same parts through a router, always with a second instance that can take a retry."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +12,7 @@ from e2e.soak.ledger import Soak
 from e2e.support import faults, manifests
 from e2e.support.pipeline import Pipeline
 from e2e.support.router import Router
-from e2e.support.traffic import Request, Tally, picture, streamed_speech, traffic
+from e2e.support.traffic import HANG_SECONDS, Request, Tally, picture, streamed_speech, traffic
 from e2e.waiting import eventually
 
 CLIENTS = 8
@@ -20,7 +21,7 @@ PATIENCE_SECONDS = 15
 # Eight clients must leave a small machine room to start an engine, so they ask for little and pause.
 _SPEECH = streamed_speech(frames=6, patience=PATIENCE_SECONDS)
 _SPEECH_PAUSE_SECONDS = 3
-# A picture takes seconds of CPU, and a queue for it would look like a hang.
+# A picture takes many seconds of CPU.
 _PICTURE_PAUSE_SECONDS = 56
 _ROUTER = "shared"
 _KEPT, _LOST = NODES
@@ -55,13 +56,27 @@ def speech_faults(soak: Soak) -> None:
 
 
 def diffusion_fault(soak: Soak) -> None:
-    struck, standby, draw = (
-        manifests.image("diffusion"),
-        manifests.image("standby"),
-        picture(PATIENCE_SECONDS),
-    )
-    with _under_load(soak, struck, standby, draw, _PICTURE_PAUSE_SECONDS) as (pipeline, tally):
-        soak.heals("A lost diffusion worker", pipeline, tally, partial(soak.kill_worker, pipeline))
+    """A picture has no byte until it is whole, and a busy CPU can take 15 s for one.
+
+    So the struck head itself says how long it held requests that it could not serve.
+    """
+
+    def strike() -> float:
+        head = faults.head_of(pipeline)
+        # The kill comes just after a request has begun.
+        eventually(lambda: pipeline.report(head)["requests"] == 0, HANG_SECONDS)
+        eventually(lambda: pipeline.report(head)["requests"], HANG_SECONDS)
+        killed = soak.kill_worker(pipeline)
+        eventually(lambda: not pipeline.report(head)["ready"])
+        eventually(lambda: (now := pipeline.report(head))["ready"] or now["requests"] == 0, HANG_SECONDS)
+        held = time.monotonic() - killed
+        soak.say(f"The struck instance held requests for {held:.1f} s")
+        tally.hung += [f"held for {held:.1f} s"] if held > PATIENCE_SECONDS else []
+        return killed
+
+    struck, standby = manifests.image("diffusion"), manifests.image("standby")
+    with _under_load(soak, struck, standby, picture(), _PICTURE_PAUSE_SECONDS) as (pipeline, tally):
+        soak.heals("A lost diffusion worker", pipeline, tally, strike)
 
 
 @contextmanager

@@ -72,10 +72,10 @@ def streamed_speech(frames: int = 30, *, patience: float = HANG_SECONDS) -> Requ
     return send
 
 
-def picture(patience: float = HANG_SECONDS) -> Request:
+def picture() -> Request:
     def send(session: requests.Session, url: str) -> int:
         body: Manifest = {"prompt": "a cat", "size": "64x64", "num_inference_steps": 2}
-        response = session.post(f"{url}/v1/images/generations", json=body, timeout=patience)
+        response = session.post(f"{url}/v1/images/generations", json=body, timeout=HANG_SECONDS)
         assert response.ok, f"{response.status_code}: {response.text}"
         return len(response.content)
 
