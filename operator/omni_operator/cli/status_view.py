@@ -209,7 +209,8 @@ class StatusView:
         pipeline, status = snapshot.pipeline, snapshot.pipeline.status
         host = pipeline.stage(stage.shares_gpus_with or stage.name)
         instances = max(status.ready_replicas, 1)
-        target, now = ([f"--stage={host.name}"], load.capacity / stage.capacity / instances)
+        # Pods, not the head's replicas, as a pod may run several copies of its stage.
+        target, now = [f"--stage={host.name}"], max(host.ready_replicas, 1) / instances
         if not host.omni_stage:
             target, now = [], instances
         return self._command(pipeline, "scale", *target, f"--replicas={math.ceil(now * load.share)}")
