@@ -17,7 +17,7 @@ import click
 import pytest
 
 from e2e.cluster import lifecycle
-from e2e.cluster.tools import ensure_promtool
+from e2e.cluster.tools import KUBERNETES_VARIABLE, OLDEST_KUBERNETES_VERSION, ensure_promtool
 from e2e.commands import SetupError
 from e2e.engine.install import VERSION_VARIABLE
 from e2e.engine.models import ensure_every_engine, ensure_models
@@ -34,8 +34,9 @@ class Tests:
     command: Sequence[str]
     needs: Callable[[], None]
     variables: Mapping[str, str] = field(default_factory=dict)
-    # If there are any, `make test` runs only these paths, and `make soak` all the rest.
-    short_set: Sequence[str] = ()
+    # Arguments that choose the tests for `make test`, which leaves out a part that has none.
+    short: Sequence[str] | None = ()
+    long: Sequence[str] = ("-m", "soak")
 
 
 class Outcome(NamedTuple):
@@ -46,27 +47,37 @@ class Outcome(NamedTuple):
 _BESIDE_THE_ENGINE = (sys.executable, "-m", "e2e.engine", "pytest")
 # It reads both versions.
 _REVIEW = "tests/engine/catalog/test_review_command.py"
+_SHORT_ON_OTHER_ENGINE = (
+    _REVIEW,
+    "tests/engine/agent/test_runner_v2.py",
+    "tests/engine/catalog/test_catalog.py",
+    "tests/engine/catalog/test_review.py",
+    "tests/engine/connector/test_runners.py",
+)
 _TESTS = {
     "unit": Tests(
         ["pytest", "tests", "--ignore=tests/control_plane", "--ignore=tests/engine"], ensure_promtool
     ),
     "control-plane": Tests(["pytest", "tests/control_plane"], ensure_promtool),
+    "oldest-kubernetes": Tests(
+        ["pytest", "tests/control_plane"],
+        ensure_promtool,
+        {KUBERNETES_VARIABLE: OLDEST_KUBERNETES_VERSION},
+        short=None,
+        long=["-m", "not device_claims"],
+    ),
     "engine": Tests([*_BESIDE_THE_ENGINE, "tests/engine", f"--ignore={_REVIEW}"], ensure_models),
     "engine-v0.32": Tests(
         _BESIDE_THE_ENGINE,
         ensure_every_engine,
         {VERSION_VARIABLE: EngineVersion.V0_32},
-        short_set=[
-            _REVIEW,
-            "tests/engine/agent/test_runner_v2.py",
-            "tests/engine/catalog/test_catalog.py",
-            "tests/engine/catalog/test_review.py",
-            "tests/engine/connector/test_runners.py",
-        ],
+        short=_SHORT_ON_OTHER_ENGINE,
+        long=["tests/engine", *(f"--ignore={path}" for path in _SHORT_ON_OTHER_ENGINE)],
     ),
     "scenarios": Tests(["pytest", "e2e/scenarios"], lifecycle.prepare),
 }
 _PARTS = ("lint", *_TESTS)
+_SHORT_PARTS = ("lint", *(part for part, tests in _TESTS.items() if tests.short is not None))
 # These run in turn beside the parts before them, which mostly wait. Their output is held back.
 _EARLY_PARTS = ("engine", "engine-v0.32")
 
@@ -76,7 +87,10 @@ _EARLY_PARTS = ("engine", "engine-v0.32")
 @click.option("--soak", is_flag=True, help="Run the tests marked `soak`, in place of the others.")
 def main(parts: Sequence[str], soak: bool) -> None:
     put_tools_on_path()
-    parts = [part for part in (_TESTS if soak else _PARTS) if part in parts or not parts]
+    offered = tuple(_TESTS) if soak else _SHORT_PARTS
+    if others := set(parts) - set(offered):
+        raise click.UsageError(f"{', '.join(others)} runs only under `make {'test' if soak else 'soak'}`.")
+    parts = [part for part in offered if part in parts or not parts]
     began, outcomes = time.monotonic(), {}
     LOGS.mkdir(parents=True, exist_ok=True)
     # What later parts need is installed while earlier ones run.
@@ -103,7 +117,7 @@ def main(parts: Sequence[str], soak: bool) -> None:
     total = Outcome(all(each.passed for each in outcomes.values()), round(time.monotonic() - began))
     print()
     for part, (passed, seconds) in [*outcomes.items(), ("total", total)]:
-        print(f"{part:14}{seconds // 60:3} min {seconds % 60:2} s  {'ok' if passed else 'FAILED'}")
+        print(f"{part:18}{seconds // 60:3} min {seconds % 60:2} s  {'ok' if passed else 'FAILED'}")
     if soak:
         print(json.dumps({name: figures for part in parts for name, figures in _figures(part).items()}))
     sys.exit(0 if total.passed else 1)
@@ -128,12 +142,8 @@ def _lint() -> bool:
 def _test(part: str, *, soak: bool, output: TextIO) -> bool:
     _results(part).unlink(missing_ok=True)
     tests = _TESTS[part]
-    if not soak:
-        choice = [*tests.short_set, "-m", "not soak", f"--timeout={_TEST_TIMEOUT_SECONDS}"]
-    elif tests.short_set:
-        choice = ["tests/engine", *(f"--ignore={path}" for path in tests.short_set)]
-    else:
-        choice = ["-m", "soak"]
+    short = [*(tests.short or ()), "-m", "not soak", f"--timeout={_TEST_TIMEOUT_SECONDS}"]
+    choice = tests.long if soak else short
     reports = ["--durations=10", f"--junit-xml={_results(part)}", "--override-ini=junit_family=legacy"]
     command, environment = [*tests.command, *choice, *reports], {**os.environ, **tests.variables}
     code = subprocess.call(command, cwd=ROOT, env=environment, stdout=output, stderr=output)

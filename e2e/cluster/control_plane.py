@@ -16,7 +16,7 @@ from typing import Self
 
 from e2e.cluster.kubectl import Kubectl
 from e2e.cluster.pki import Authority
-from e2e.cluster.tools import ensure_tools
+from e2e.cluster.tools import ensure_server_programs
 from e2e.commands import SetupError
 from e2e.waiting import eventually
 
@@ -52,6 +52,7 @@ class ControlPlane:
     def __init__(self, directory: Path, options: Options | None = None) -> None:
         self.directory = directory
         self.options = options or Options()
+        self._programs = ensure_server_programs()
         self.port, self._etcd_port, self._etcd_peer_port = _free_ports(3)
         self.url = f"https://{self.options.address}:{self.port}"
         self.authority = Authority(directory / "pki", "cluster")
@@ -73,7 +74,6 @@ class ControlPlane:
         self.stop()
 
     def start(self) -> None:
-        ensure_tools()
         self._start_etcd()
         self.start_api_server()
         if self.options.crds:
@@ -223,9 +223,10 @@ class ControlPlane:
     def _spawn(self, program: str, *flags: str) -> None:
         # So that a test run that is killed leaves nothing behind.
         dies_with_us = ["setpriv", "--pdeathsig=KILL"] if shutil.which("setpriv") else []
+        path = shutil.which(program, path=self._programs) or program
         with (self.directory / f"{program}.log").open("ab") as log:
             self._processes[program] = subprocess.Popen(
-                [*dies_with_us, program, *flags], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [*dies_with_us, path, *flags], stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def _kill(self, program: str) -> None:

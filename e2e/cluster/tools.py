@@ -13,6 +13,9 @@ from e2e.commands import SetupError, run
 from e2e.paths import LOCAL, ROOT, TOOLS, put_tools_on_path
 
 KUBERNETES_VERSION = "1.34.3"
+# The chart admits nothing older.
+OLDEST_KUBERNETES_VERSION = "1.30.3"
+KUBERNETES_VARIABLE = "OMNI_TEST_KUBERNETES"
 CNI_PLUGINS = TOOLS / "lib" / "cni"
 
 _CHANNEL = "conda-forge"
@@ -31,6 +34,17 @@ _PACKAGES = (
 def ensure_tools() -> None:
     ensure_packages(TOOLS, _PACKAGES, description="Installing Kubernetes, etcd, Helm and Prometheus")
     put_tools_on_path()
+
+
+def ensure_server_programs() -> Path:
+    """The folder with the API server, controller manager and scheduler of the version under test."""
+    ensure_tools()
+    version = os.environ.get(KUBERNETES_VARIABLE) or KUBERNETES_VERSION
+    if version == KUBERNETES_VERSION:
+        return TOOLS / "bin"
+    prefix = LOCAL / f"kubernetes-{version}"
+    ensure_packages(prefix, [f"kubernetes-server={version}"], description=f"Installing Kubernetes {version}")
+    return prefix / "bin"
 
 
 def ensure_promtool() -> None:

@@ -6,7 +6,7 @@ from e2e.waiting import consistently
 from omni_operator.api import labels
 from tests.support.pipelines import ANYWHERE, Pipeline, is_converged
 
-pytestmark = pytest.mark.usefixtures("operator")
+pytestmark = [pytest.mark.usefixtures("operator"), pytest.mark.device_claims]
 
 API_VERSION = "resource.k8s.io/v1"
 ONE_NODE = {"type": "SharedMemory"}
