@@ -1,5 +1,6 @@
 """Finding, starting and removing the local cluster, and installing the chart on it."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from e2e.cache import exclusively, step
 from e2e.cluster.base import GPUS, VOLUMES, Cluster
 from e2e.cluster.embedded.provider import EmbeddedCluster, why_embedded_cannot_run
 from e2e.cluster.kind import KindCluster
+from e2e.cluster.kubectl import Manifest
 from e2e.cluster.tools import ensure_tools
-from e2e.commands import SetupError, run
+from e2e.commands import Argument, SetupError, run
 from e2e.engine.models import ensure_models
 from e2e.images.builders import docker_answers
 from e2e.images.local import OPERATOR, STAND_IN, WORKERS, ensure_image
@@ -99,24 +101,44 @@ def borrowed() -> Iterator[Cluster]:
             down()
 
 
+def chart_values(tag: str = "dev") -> Manifest:
+    return {
+        "image": {"registry": "localhost", "repository": "omni-operator", "tag": tag},
+        "workerImage": {"repository": "omni-worker", "tag": tag},
+        "replicas": 1,
+        "metricsApi": {"enabled": True, "replicas": 1},
+    }
+
+
+def helm(cluster: Cluster, command: str, *arguments: Argument, values: Manifest | None = None) -> None:
+    """Runs a command on the operator's release, and waits for its result."""
+    flags = ["--namespace", OPERATOR_NAMESPACE, "--wait", "--timeout=5m", *(["--values=-"] if values else [])]
+    run(
+        "helm",
+        command,
+        RELEASE,
+        *arguments,
+        *flags,
+        stdin=json.dumps(values),
+        env=cluster.kubectl.environment,
+    )
+
+
 def install_chart(cluster: Cluster) -> None:
     """Installs or upgrades. The operator restarts only if its image or its settings have changed."""
-    values = {
-        "image.registry": "localhost",
-        "image.repository": "omni-operator",
-        "image.tag": "dev",
-        "workerImage.repository": "omni-worker",
-        "workerImage.tag": "dev",
-        "replicas": "1",
-        "metricsApi.enabled": "true",
-        "metricsApi.replicas": "1",
-    }
-    build = f"--set-string=podAnnotations.build={cluster.load_image(OPERATOR)}"
-    settings = [f"--set={name}={value}" for name, value in values.items()]
-    place = ["--namespace", OPERATOR_NAMESPACE, "--create-namespace"]
+    values = chart_values() | {"podAnnotations": {"build": cluster.load_image(OPERATOR)}}
     with exclusively("chart"), step("Installing the chart"):
-        helm = ["helm", "upgrade", "--install", RELEASE, str(CHART), *place, *settings, build]
-        run(*helm, "--wait", "--timeout=5m", env=cluster.kubectl.environment)
+        helm(cluster, "upgrade", CHART, "--install", "--create-namespace", "--force-conflicts", values=values)
+
+
+@contextmanager
+def chart_removed(cluster: Cluster) -> Iterator[None]:
+    """For a scenario that installs the operator in a way of its own."""
+    helm(cluster, "uninstall")
+    try:
+        yield
+    finally:
+        install_chart(cluster)
 
 
 def _start(cluster: Cluster) -> None:

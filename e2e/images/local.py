@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from e2e.cache import digest, ensure
+from e2e.first_release import first_release
 from e2e.images.builders import Builder
 from e2e.paths import IMAGES, REQUIREMENTS, ROOT
 from omni_worker.contract.engines import EngineVersion, suffix
@@ -12,6 +13,9 @@ from omni_worker.contract.engines import EngineVersion, suffix
 OPERATOR = "localhost/omni-operator:dev"
 WORKER = "localhost/omni-worker:dev"
 WORKERS = {version: WORKER + suffix(version) for version in EngineVersion}
+FIRST_TAG = "first"
+FIRST_OPERATOR = f"localhost/omni-operator:{FIRST_TAG}"
+FIRST_WORKER = f"localhost/omni-worker:{FIRST_TAG}"
 STAND_IN = "localhost/omni-stand-in:dev"
 PAUSE = "localhost/omni-pause:dev"
 _ENGINE = "localhost/omni-engine-cpu:dev"
@@ -31,6 +35,12 @@ class _Recipe:
 
 
 def _recipe(image: str, python_image: str) -> _Recipe:
+    worker_arguments = {"BUILD_IMAGE": python_image, "MOONCAKE": "cpu"}
+    if image == FIRST_OPERATOR:
+        return _Recipe(first_release() / "Dockerfile", first_release(), [])
+    if image == FIRST_WORKER:
+        dockerfile = first_release() / "worker_image" / "Dockerfile"
+        return _Recipe(dockerfile, first_release(), [], _ENGINE, worker_arguments)
     if image == OPERATOR:
         sources = [ROOT / "operator" / "omni_operator", ROOT / "router" / "omni_router"]
         sources += [_WORKER_SOURCE / "contract", _WORKER_SOURCE / "api"]
@@ -42,8 +52,7 @@ def _recipe(image: str, python_image: str) -> _Recipe:
             REQUIREMENTS / "worker.txt",
             *_WHEEL_INPUTS,
         ]
-        arguments = {"BUILD_IMAGE": python_image, "MOONCAKE": "cpu"}
-        return _Recipe(ROOT / "worker_image" / "Dockerfile", ROOT, inputs, _ENGINE, arguments)
+        return _Recipe(ROOT / "worker_image" / "Dockerfile", ROOT, inputs, _ENGINE, worker_arguments)
     if version := next((version for version, worker in WORKERS.items() if worker == image), None):
         directory = _HERE / "other_engine"
         return _Recipe(directory / "Dockerfile", directory, [directory], WORKER, {"ENGINE_VERSION": version})

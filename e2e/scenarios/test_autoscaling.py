@@ -28,8 +28,8 @@ UP_TO_TWO = {"maxReplicas": 2, "targetConcurrency": 3, "scaleDownDelaySeconds": 
 
 def manifest(*, talker=UP_TO_TWO, vocoder=UP_TO_TWO, instances=None):
     def stage(name, autoscaling):
-        pause = {"name": "OMNI_TEST_STEP_SECONDS", "value": str(STEP_SECONDS[name])}
-        return {"gpus": 1, "engine": {"max_num_seqs": 1}, "env": [pause], "autoscaling": autoscaling}
+        pause = manifests.slowed(STEP_SECONDS[name])
+        return {"gpus": 1, "engine": {"max_num_seqs": 1}, "autoscaling": autoscaling, **pause}
 
     # The first instance fills node1's two GPUs, so every further replica must go to node2.
     node1 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["node1"]}]}

@@ -3,13 +3,11 @@
 import pytest
 
 from e2e.support import manifests
-from e2e.support.manifests import TALKER
 from e2e.support.pipeline import START_TIMEOUT_SECONDS, Pipeline
 from e2e.support.traffic import traffic
 from e2e.waiting import eventually
 
-# The engine starts with this, and then no prompt fits.
-TOO_SHORT = manifests.speech("any", stages={TALKER: {"engine": {"max_model_len": 8}}})["spec"]["stages"]
+TOO_SHORT = manifests.speech("any", stages=manifests.CANNOT_ANSWER)["spec"]["stages"]
 
 
 def stalled(pipeline, reason):

@@ -36,7 +36,7 @@ def test_audio_is_the_same_as_from_the_engines_all_in_one_run(speech_pipeline, a
 
 
 def test_audio_depends_on_the_text(speech_pipeline):
-    """Or the comparison above would prove nothing."""
+    """If every prompt gave the same audio, the comparison above would prove nothing."""
     api = speech_pipeline.api()
 
     assert api.speak("Hello, world.") != api.speak("Goodbye, moon")

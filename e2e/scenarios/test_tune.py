@@ -44,8 +44,7 @@ def first_audio_p95(pipeline, streams, *, until):
 
 @pytest.mark.parametrize("slow", STEP_SECONDS)
 def test_tune_names_the_slow_stage_and_its_patch_scales_it_in_time(deploy, slow, record_property):
-    pause = {"name": "OMNI_TEST_STEP_SECONDS", "value": str(STEP_SECONDS[slow])}
-    stages = {slow: {"engine": {"max_num_seqs": 1}, "env": [pause]}}
+    stages = {slow: {"engine": {"max_num_seqs": 1}, **manifests.slowed(STEP_SECONDS[slow])}}
     pipeline = deploy(manifests.speech("tuned", stages=stages)).wait_ready()
     flags = [f"--first-audio={TARGET_SECONDS}s", "--rtf=100", "--level-time=4s", "--level-requests=10"]
     flags += ["--set=voice=vivian", "--set=language=English", f"--set=max_new_tokens={FRAMES + 1}"]

@@ -25,6 +25,8 @@ DEMO = ROOT / "examples" / "demo.yaml"
 SPEECH_SCRIPT = ROOT / "e2e" / "support" / "speech.sh"
 # The engine's name for the first stage of Qwen3-TTS.
 TALKER = "qwen3-tts"
+# Stages for `speech`. The engine starts with them, and then no prompt fits.
+CANNOT_ANSWER = {TALKER: {"engine": {"max_model_len": 8}}}
 
 _ON_CPU = {
     "async_scheduling": False,
@@ -89,6 +91,11 @@ def router(name: str, /, **spec: Any) -> Manifest:
 def on_node(node: str) -> Manifest:
     """A `podTemplate` that keeps pods on one node."""
     return {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}
+
+
+def slowed(seconds: float) -> Manifest:
+    """A stage that pauses at each step of its model. The talker takes a step for each frame."""
+    return {"env": [{"name": "OMNI_TEST_STEP_SECONDS", "value": str(seconds)}]}
 
 
 def merged(base: Manifest, changes: Manifest) -> Manifest:

@@ -4,6 +4,7 @@ import pytest
 
 from e2e.cluster.control_plane import ControlPlane, Options
 from e2e.paths import CRDS
+from e2e.support.programs import definition
 from e2e.waiting import eventually
 from omni_operator.controller import kinds
 from tests.support.api import KINDS, Api
@@ -109,24 +110,8 @@ def test_the_gateway_api_may_come_later(own_cluster):
     pipeline = Pipeline(api, "default", "routed").create(route={"parentRefs": [{"name": "gateway"}]})
     assert pipeline.wait_for("Stalled")["reason"] == "KindNotServed"
     route = kinds.ROUTE
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
 
-    plane.kubectl.apply(
-        {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {
-                "name": f"{route.plural}.{route.group}",
-                "annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in"},
-            },
-            "spec": {
-                "group": route.group,
-                "names": {"kind": route.name, "plural": route.plural},
-                "scope": "Namespaced",
-                "versions": [{"name": route.version, "served": True, "storage": True, "schema": schema}],
-            },
-        }
-    )
+    plane.kubectl.apply(definition(route.group, route.name, route.plural, [route.version]))
 
     pipeline.settle()
     api.delete("HTTPRoute", "default", "routed")

@@ -2,22 +2,17 @@
 
 import pytest
 
-from e2e.commands import run
-from e2e.paths import ROOT
+from e2e.first_release import first_release
 from e2e.waiting import eventually
 from omni_operator.api import labels
 from tests.support.operator_process import OperatorProcess, altered_commands
 from tests.support.pipelines import conditions_of, three_stages
 
-FIRST_RELEASE = "c6b5eb5"
-
 
 @pytest.fixture
-def first_release(tmp_path):
-    archive, roots = tmp_path / "source.tar", ("operator", "worker_image")
-    run("git", "archive", f"--output={archive}", FIRST_RELEASE, *roots, cwd=ROOT)
-    run("tar", "--extract", f"--file={archive}", cwd=tmp_path)
-    return altered_commands(tmp_path, f"import sys\nsys.path[:0] = {[str(tmp_path / r) for r in roots]}")
+def old_commands(tmp_path):
+    roots = [str(first_release() / root) for root in ("operator", "worker_image")]
+    return altered_commands(tmp_path, f"import sys\nsys.path[:0] = {roots}")
 
 
 def running(pipeline):
@@ -32,10 +27,10 @@ def running(pipeline):
 @pytest.mark.soak
 @pytest.mark.usefixtures("kubelet")
 def test_an_upgrade_and_its_rollback_change_no_pod(
-    api, control_plane, first_release, new_pipeline, proxy, tmp_path
+    api, control_plane, old_commands, new_pipeline, proxy, tmp_path
 ):
     pipelines = plain, one_node, one_pod, scaled, bad_rollout, invalid = [new_pipeline() for _ in range(6)]
-    old = OperatorProcess(proxy.kubeconfig, tmp_path / "old.log", commands=first_release)
+    old = OperatorProcess(proxy.kubeconfig, tmp_path / "old.log", commands=old_commands)
     with old:
         one_node.create(connector={}, replicas=2)
         one_pod.create(connector={"sharedMemory": {"scope": "Pod"}})
