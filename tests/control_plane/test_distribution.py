@@ -5,12 +5,17 @@ import shutil
 import sys
 
 import pytest
+import requests
 
 from e2e.commands import run
 from e2e.paths import REQUIREMENTS, ROOT, TOOLS
+from e2e.waiting import eventually
+from tests.support.launch_plans import plan_of
 from tests.support.operator_fixtures import api, kubelet  # noqa: F401
 from tests.support.operator_process import OperatorProcess
 from tests.support.pipelines import Pipeline, pipeline_manifest
+from tests.support.router_process import member_for, routing
+from tests.support.stand_in_node import stand_in_node
 
 
 @pytest.fixture(scope="module")
@@ -28,22 +33,39 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.fixture(params=["wheel", "git"])
-def commands(request, repository, tmp_path):
-    """The folder that holds the installed commands."""
-    source = f"git+{repository.as_uri()}"
-    if request.param == "wheel":
-        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, repository)
-        [source] = tmp_path.glob("*.whl")
-    environment = tmp_path / "environment"
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def source(request, repository, tmp_path_factory):
+    if request.param == "git":
+        return f"git+{repository.as_uri()}"
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, repository)
+    [wheel] = folder.glob("*.whl")
+    return wheel.as_uri()
+
+
+def install(folder, requirement, *flags):
+    """Returns the folder that holds the installed commands."""
+    environment, pins = folder / "environment", REQUIREMENTS / "dev.txt"
     run("uv", "venv", "--python", sys.executable, environment)
-    pins = REQUIREMENTS / "dev.txt"
-    run("uv", "pip", "install", "--python", environment, "--constraints", pins, source, cwd=tmp_path)
+    run(
+        "uv",
+        "pip",
+        "install",
+        "--python",
+        environment,
+        "--constraints",
+        pins,
+        *flags,
+        requirement,
+        cwd=folder,
+    )
     return environment / "bin"
 
 
 @pytest.mark.usefixtures("kubelet")
-def test_the_plugin_and_the_operator_work(commands, api, kubectl, tmp_path):  # noqa: F811
+def test_the_plugin_and_the_operator_work(source, api, kubectl, tmp_path):  # noqa: F811
+    commands = install(tmp_path, f"omni-operator @ {source}")
+
     def omni(*arguments, stdin=""):
         environment = kubectl.environment | {"PATH": f"{commands}:{TOOLS / 'bin'}", "PYTHONPATH": ""}
         return run("kubectl", "omni", *arguments, stdin=stdin, env=environment, cwd=tmp_path).stdout
@@ -56,3 +78,20 @@ def test_the_plugin_and_the_operator_work(commands, api, kubectl, tmp_path):  # 
     with OperatorProcess(kubectl.kubeconfig, tmp_path / "operator.log", scope, commands=commands):
         Pipeline(api, kubectl.namespace).create().settle()
     assert "code2wav" in omni("status", "demo", scope)
+
+
+def test_the_worker_and_the_router_work(source, tmp_path, monkeypatch):
+    """The engine is a stand-in here. The scenarios run the real one under the wheel in the worker image."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    (excluded := tmp_path / "excluded.txt").write_text("torch")
+    commands = install(tmp_path, f"omni-operator[worker] @ {source}", f"--excludes={excluded}")
+    assert "--stages" in run(commands / "omni-worker", "run", "--help").stdout
+
+    with stand_in_node(commands / "python") as node:
+        head, worker = node.start_instance()
+        member = member_for(plan_of(), head).model_copy(update={"models": ("tts",)})
+        with routing(member, "127.78.0.1", program=[commands / "omni-router"]) as router:
+            assert requests.get(f"{router.url}/health", timeout=30).ok
+            worker.kill()
+            eventually(lambda: router.has_gauge("ready_instances", 0))

@@ -59,12 +59,12 @@ def member_for(plan, head, **fields):
 
 
 @contextlib.contextmanager
-def routing(member, address, *flags):
+def routing(member, address, *flags, program=_COMMAND):
     """Yields once the router counts a ready instance at each of the member's hosts."""
     with tempfile.TemporaryDirectory() as directory, Path(directory, "log").open("w+") as log:
         table = Path(directory, "table.json")
         table.write_text(Table(members=(member,)).model_dump_json())
-        command = [*_COMMAND, f"--table={table}", f"--address={address}", f"--port={_SHARED_PORT}", *flags]
+        command = [*program, f"--table={table}", f"--address={address}", f"--port={_SHARED_PORT}", *flags]
         with subprocess.Popen(command, stdout=log, stderr=log) as process:
             router = RouterProcess(address, member, psutil.Process(process.pid))
             try:

@@ -1,12 +1,9 @@
 """Real agents, edge proofs and signals around a stand-in for the engine."""
 
-import itertools
 import os
 import re
 import signal
 import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import psutil
@@ -17,51 +14,17 @@ from e2e.waiting import consistently, eventually
 from omni_worker.contract.plan import Connector, ConnectorType, Model
 from omni_worker.contract.report import Reason
 from omni_worker.engine.link import Mark
-from tests.support.agents import OMNI_WORKER, Container
+from tests.support.agents import OMNI_WORKER
 from tests.support.launch_plans import plan_of
+from tests.support.stand_in_node import stand_in_node
 
-STAND_IN = (sys.executable, str(Path(__file__).parents[2] / "support" / "stand_in_runner.py"))
 COLD = {"OMNI_WARM_START": "0"}
-SUBNETS = itertools.count(1)
-
-
-class Node:
-    def __init__(self, directory):
-        self.directory = directory
-        self.shm = directory / "shm"
-        self.shm.mkdir()
-        self.containers = []
-        self._subnet = f"127.77.{next(SUBNETS)}"
-        self.hold_requests(0)
-
-    def hold_requests(self, count):
-        (self.directory / "requests").write_text(str(count))
-
-    def start(self, role, stages, plan=None, **env):
-        ip = f"{self._subnet}.{2 if role == 'head' else len(self.containers) + 3}"
-        env = {"STAND_IN_DIR": str(self.directory), "STAND_IN_SHM": str(self.shm)} | env
-        where = {"ip": ip, "head": f"{self._subnet}.2", "command": STAND_IN, "env": env}
-        self.containers.append(
-            Container(self.directory, plan or plan_of(), role=role, stages=stages, **where)
-        )
-        return self.containers[-1]
-
-    def start_instance(self, **env):
-        head, worker = self.start("head", "talker", **env), self.start("worker", "vocoder", **env)
-        head.wait_ready()
-        worker.wait_ready()
-        return head, worker
 
 
 @pytest.fixture
 def node():
-    # Not under tmp_path: a socket's path is limited to 108 bytes.
-    with tempfile.TemporaryDirectory() as directory:
-        node = Node(Path(directory))
-        yield node
-        for container in node.containers:
-            container.kill()
-            print(container.output())
+    with stand_in_node() as running:
+        yield running
 
 
 @pytest.mark.parametrize("env", [{}, COLD], ids=["warm", "cold"])
