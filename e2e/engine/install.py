@@ -8,7 +8,7 @@ from pathlib import Path
 
 from e2e.cache import digest, ensure
 from e2e.commands import Argument, SetupError, run
-from e2e.host import ensure_debian_packages
+from e2e.host import ensure_debian_packages, ensure_debian_programs
 from e2e.paths import DEV_BIN, LOCAL, REQUIREMENTS, ROOT
 from omni_worker.contract.engines import DEFAULT_ENGINE, EngineVersion, suffix
 
@@ -50,6 +50,8 @@ class Engine:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise SetupError("The engine's CPU build runs on Linux on x86-64 only. Use such a machine or VM.")
         ensure_debian_packages(*SYSTEM_LIBRARIES, "iproute2")
+        # For the manual's examples, which run where no package can be fetched.
+        ensure_debian_programs("curl", "jq")
         description = f"Installing the CPU build of the engine {self.version} (3 GB)"
         ensure(self.root, key=self.key, description=description, make=self._install_engine)
         ensure(

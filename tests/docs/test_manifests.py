@@ -1,25 +1,21 @@
 """Every pipeline that the manual shows can be copied and applied."""
 
 import re
-import textwrap
 
 import pytest
 
-from e2e.paths import ROOT
 from omni_operator.api.documents import load_documents
 from omni_operator.render.preview import preview
 from omni_operator.render.settings import Installation
+from tests.support.manual import blocks
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
-YAML_BLOCK = re.compile(r"^ *```ya?ml\n(.*?)^ *```|<<-? ?'?EOF'?\n(.*?)^ *EOF$", re.MULTILINE | re.DOTALL)
+HERE_DOCUMENT = re.compile(r"<<-? ?'?EOF'?\n(.*?)^ *EOF$", re.MULTILINE | re.DOTALL)
 
 
 def yaml_blocks():
-    for page in PAGES:
-        text = page.read_text(encoding="utf-8")
-        for block in YAML_BLOCK.finditer(text):
-            line = text.count("\n", 0, block.start()) + 1
-            yield f"{page.relative_to(ROOT)}:{line}", textwrap.dedent(block[1] or block[2])
+    for block in blocks():
+        for text in [block.code] if block.language == "yaml" else HERE_DOCUMENT.findall(block.code):
+            yield block.place, text
 
 
 # A `spec` with no kind is a piece of a pipeline, which fails for not being whole.

@@ -16,7 +16,7 @@ from omni_worker.contract.plan import StageKind
 def check_profile(profile: str) -> None:
     choices = [*load_catalog().files, DIFFUSION_PROFILE]
     if profile not in choices:
-        cure = suggestion(profile, choices, "Use one from docs/models.md")
+        cure = suggestion(profile, choices, "Use one from docs/catalog.md")
         refuse("--profile", f"the engine has no deploy file `{brief(profile)}`", cure)
 
 

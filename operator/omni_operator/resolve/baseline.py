@@ -46,7 +46,7 @@ def choose_profile(spec: PipelineSpec, review: Review) -> Profile | None:
     name = spec.profile.removesuffix(".yaml") if spec.profile else None
     if name is not None and name not in catalog.profiles:
         cure = _default_profile_cure(name) or suggestion(
-            name, catalog.profiles, "Use one from docs/models.md"
+            name, catalog.profiles, "Use one from docs/catalog.md"
         )
         review.refuse("spec.profile", f"the engine has no deploy file `{brief(name)}`", cure)
         return None

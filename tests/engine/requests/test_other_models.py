@@ -12,6 +12,7 @@ from omni_worker.contract.plan import API_PORT
 from tests.support.engine_pods import API, API_KEY, AUTHORIZED, brief_plan, serving
 from tests.support.generated.cases import MAX_BODY_BYTES
 from tests.support.generated.storm import restarts, storm
+from tests.support.manual import call_the_api
 
 pytestmark = pytest.mark.soak
 
@@ -84,6 +85,17 @@ def test_the_plugin_gets_each_kind_of_output_and_its_usage_is_counted(pipeline):
     assert [part.suffix for part in answer.parts] == files
     expected = pytest.approx(answer.audio_seconds or len(files), rel=0.01)
     eventually(lambda: head.metric(f"omni_usage_{used}_total", key="default") == expected, timeout=10)
+
+
+def test_the_manuals_examples_save_their_answers(pipeline, tmp_path):
+    kind, _ = pipeline
+    section, start = {
+        "speech": ("Speech", b"RIFF"),
+        "omni": ("Chat with audio", b"RIFF"),
+        "image": ("Images", b"\x89PNG"),
+    }[kind]
+    call_the_api(section, API, API_KEY, tmp_path)
+    assert [file.read_bytes()[:4] for file in tmp_path.iterdir()] == [start] * 2
 
 
 def test_generated_requests_harm_nobody(pipeline, record_property):

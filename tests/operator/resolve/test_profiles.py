@@ -120,6 +120,6 @@ def test_an_example_resolves_with_no_warning(path):
 
 
 def test_the_manual_names_every_profile_and_known_model():
-    named = set(re.findall(r"`([^`\s]+)`", (ROOT / "docs/models.md").read_text()))
+    named = set(re.findall(r"`([^`\s]+)`", (ROOT / "docs/catalog.md").read_text()))
     profiles = {name for version in EngineVersion for name in load_catalog(version).files}
     assert {*profiles, *KNOWN_MODELS} - named == set()
