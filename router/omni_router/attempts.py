@@ -51,11 +51,11 @@ class Attempts:
                 call.retried = True
                 ticket = Ticket(ticket.need, wakes=ticket.wakes, avoid=ticket.avoid, admitted=True)
                 if all(head is ticket.avoid for each in pools for head in each.ready_heads()):
-                    # The one retry must not go to a head whose report has yet to show its failure.
+                    # No other head is ready. Let the reports catch up, so the one retry avoids a dead head.
                     await asyncio.sleep(REPORT_LAG_SECONDS)
 
     async def on(self, call: Call, pool: Pool, head: Head) -> web.StreamResponse:
-        """For what only this head can answer."""
+        """Forwards a request that only this head can answer, with no retry."""
         call.pipeline, call.head = pool.member.name, head.address
         try:
             with pool.used():
@@ -111,7 +111,7 @@ def _need(call: Call) -> Need:
 
 
 def _case(call: Call, pools: Sequence[Pool]) -> bytes:
-    """What kills one model's instances may be sound for another."""
+    """The request's key among the suspects. It names the pipeline, as another model may handle it well."""
     return call.body.digest + pools[0].member.name.encode()
 
 

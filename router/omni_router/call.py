@@ -17,7 +17,7 @@ from omni_router.routes import Route
 from omni_worker.api.call import CLIENT_LEFT
 from omni_worker.api.refusal import Refusal
 
-# For the router's own answers, which hold nothing private. A browser hides an answer that does not say so.
+# The CORS header for the router's own answers, which hold nothing private. Browsers hide them without it.
 READABLE_BY_BROWSERS: Final[dict[str, str]] = {hdrs.ACCESS_CONTROL_ALLOW_ORIGIN: "*"}
 
 

@@ -32,7 +32,7 @@ def serving(pools: Sequence[Pool], model: str | None, route: Route) -> list[Pool
 
 
 def choose(pools: Sequence[Pool], *, wakes: bool, avoid: object = None) -> Pool:
-    """One member by weight. If it has no ready instance, it is woken and another takes the request."""
+    """Draws a member by weight. If that one has no ready instance, wakes it and picks one that has."""
     if len(pools) == 1:
         return pools[0]
     running = [pool for pool in pools if not pool.member.off] or pools

@@ -73,6 +73,6 @@ class Demands(Record):
     digest: str = ""
 
     def lasting(self, name: str) -> tuple[str, Demand | None]:
-        """What the digest holds of one member."""
+        """The part of one member's demand that goes into the digest: all but `waiting`."""
         demand = self.members.get(name)
         return name, demand and demand.model_copy(update={"waiting": 0})

@@ -100,7 +100,7 @@ class Dispatcher:
             return await self._attempts.on(call, *await self._jobs.owner(call, pools, lookup))
         if shared:
             pools = choosing.serving(pools, await _model(call), call.route)
-            # The name of a key is its own in each pipeline.
+            # Check the key again for the chosen pipelines, as each may have its own name for it.
             _open_to(call, pools)
         return await self._attempts.on_any(call, pools)
 
@@ -119,7 +119,7 @@ def _raw(request: web.BaseRequest, header: str) -> bytes:
 def _stamped(call: Call, response: web.StreamResponse) -> web.StreamResponse:
     if not response.prepared:
         call.stamp(response)
-        # A client that waits to be invited sends no body, and its next request would be read as one.
+        # Close after an unread `Expect` body: the client's next request would be read as that body.
         if hdrs.EXPECT in call.request.headers and not call.request.content.at_eof():
             response.force_close()
     return response
@@ -167,7 +167,7 @@ def _health(pools: Sequence[Pool], *, shared: bool) -> web.Response:
 
 
 def _preflight(request: web.BaseRequest) -> web.Response:
-    """Lets the browser go on. The head's answer to the request itself says whether the page may read it."""
+    """Allows any CORS preflight. The head's answer to the real request says whether the page may read it."""
     asked: dict[str, str] = {
         hdrs.ACCESS_CONTROL_ALLOW_METHODS: request.headers[hdrs.ACCESS_CONTROL_REQUEST_METHOD],
         hdrs.ACCESS_CONTROL_ALLOW_HEADERS: request.headers.get(hdrs.ACCESS_CONTROL_REQUEST_HEADERS, ""),

@@ -76,7 +76,7 @@ class Forwarding:
         except BROKEN:
             if not pooled or time.monotonic() - began > _STALE_WITHIN_SECONDS:
                 raise
-        # The connection was probably stale. Asking the same head cannot harm a second instance.
+        # The pooled connection was probably stale. Retry on the same head, which risks no second instance.
         return await self._request(self._sessions.fresh)
 
     async def _request(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
@@ -129,7 +129,7 @@ class Forwarding:
         return response
 
     async def _next_chunk(self, answer: aiohttp.ClientResponse, response: web.StreamResponse) -> bytes:
-        """The next one that the relay leaves to us."""
+        """The next chunk that the relay does not pass to the caller by itself."""
         if waiting := answer.content.read_nowait():
             return waiting
         if (caller := self._call.request.transport) and hdrs.TRANSFER_ENCODING in response.headers:

@@ -38,7 +38,7 @@ class Head:
         self.others = max(total - max(own_when_asked, self.requests), 0)
 
     def bar(self, now: float) -> None:
-        """Its API port has failed, which its report does not show yet."""
+        """Keeps requests off this head until its report can show that its API port has failed."""
         self._barred_until = now + REPORT_LAG_SECONDS
 
     def note_full(self) -> None:
@@ -63,7 +63,7 @@ class Head:
         return now - self.heard_at >= LOST_SECONDS
 
     def idle_seconds(self, now: float) -> float:
-        """Silence is not idleness, and neither is a start."""
+        """How long the head has been idle. 0 for one that is silent, starting or busy."""
         if self.report is None or not self.is_ready(now) or self.report.requests != 0:
             return 0
         stated = self.report.intake.idle_seconds if self.report.intake else None

@@ -96,7 +96,7 @@ class Jobs:
 
 
 def _places(pools: Sequence[Pool]) -> list[_Place]:
-    """A head that drains is not ready, but still has its jobs."""
+    """Every head that answers, ready or not, because a draining head still has its jobs."""
     now = time.monotonic()
     return [(pool, head) for pool in pools for head in pool.heads.values() if head.answers(now)]
 

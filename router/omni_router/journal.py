@@ -60,7 +60,7 @@ class Journal:
         pipeline, route = call.pipeline, call.route.pattern
         if (pipeline, route, call.key) not in self._seen:
             self._seen.add((pipeline, route, call.key))
-            # A counter that first appears above zero has no increase, and the first errors would not show.
+            # Start these counters at 0. Prometheus sees no increase in one that first appears above zero.
             self._retries.labels(pipeline)
             for status in (
                 HTTPStatus.INTERNAL_SERVER_ERROR,

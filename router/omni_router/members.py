@@ -59,7 +59,7 @@ class Members:
 
     def follow(self, table: Table) -> None:
         listed = {(member.name, member.port): member for member in table.members}
-        # A new Secret comes with a new pod. This one could only refuse the member's callers.
+        # Skip members whose key Secret this pod has not mounted. A new pod will have it.
         unmounted = {
             key for key, member in listed.items() if not all(Path(d).is_dir() for d in member.key_dirs)
         }
@@ -135,7 +135,7 @@ class Members:
                 seat.is_open = True
                 log.info("%s: listening on port %d", member.name, member.port)
             except OSError as error:
-                # Its last holder may still be draining.
+                # The member that had this port before may still be draining.
                 log.warning("%s: cannot listen on port %d yet: %s", member.name, member.port, error)
                 await asyncio.sleep(_BIND_AGAIN_SECONDS)
 

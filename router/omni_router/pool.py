@@ -82,7 +82,7 @@ class Pool:
             self._busy_at = time.monotonic()
 
     def want(self) -> None:
-        """The wish outlasts the request, as a caller's time-out may be shorter than a start."""
+        """Asks for an instance. This outlasts the request, as a caller may time out before a start ends."""
         self._wanted_until = time.monotonic() + self.member.wake_seconds
 
     def demand(self, *, leaving: bool = False) -> Demand:
@@ -106,7 +106,7 @@ class Pool:
             self._wanted_until = -math.inf
         else:
             self._unready_at = now
-            # Those who waited for a place now wait for an instance, which may have been put to sleep.
+            # Queued requests now have no ready head, so ask for an instance: the pipeline may be asleep.
             if self._queue:
                 self.want()
         self._serve_queue()
@@ -185,7 +185,7 @@ class Pool:
         return head
 
     def _obstacle(self) -> str:
-        """Only the reason's one word: its message is for the pipeline's owner, not for callers."""
+        """The reason that no instance is ready. Its message is left out, as that is not for callers."""
         reports = (head.report for head in self.heads.values() if head.report)
         own = next((report.obstacle.reason for report in reports if report.obstacle), None)
         return f" ({reason})" if (reason := self.member.obstacle or own) else ""

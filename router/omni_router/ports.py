@@ -19,7 +19,7 @@ _LAST_CALL_SECONDS: Final = 1
 _BACKLOG: Final = 2048
 # A caller that has taken nothing of its answer for this long is disconnected, as by a head.
 _UNREAD_MILLISECONDS: Final = 30_000
-# The kernel would take megabytes of an answer, and hide for minutes that nobody reads them.
+# Caps unsent bytes in the kernel, whose megabytes of buffer would hide a stalled reader for minutes.
 _UNSENT_BYTES: Final = 128 << 10
 _DISCARD_SECONDS: Final = 30
 
@@ -30,7 +30,7 @@ class Drain:
     seconds: float
     # Until no node sends new connections here.
     propagation_seconds: float = 6
-    # Requests that still arrive show that some proxy has not heard yet.
+    # The drain waits for this long with no request, since a late one shows that a proxy still routes here.
     quiet_seconds: float = 2
 
 

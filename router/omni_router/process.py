@@ -107,7 +107,7 @@ async def _probes(
 
     async def readiness(_: web.Request) -> web.Response:
         nonlocal was_ready
-        # Once ready it stays so: a member that joins must not take the pod away from the others.
+        # Stay ready once ready, so that a joining member does not take the pod out of the others' Services.
         was_ready = was_ready or (table.is_read and members.is_ready)
         if not was_ready:
             raise web.HTTPServiceUnavailable(text="the router has yet to read its table and find the heads\n")

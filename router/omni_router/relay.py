@@ -44,7 +44,7 @@ class _Relay(asyncio.Protocol):
         while not (content.is_eof() or content.exception() or _is_behind(caller)):
             if not (chunk := content.read_nowait()):
                 return
-            # In the middle of a chunk, the parser would have taken the frame for content too.
+            # If the parser returned exactly the framed content, it was between chunks, and still is.
             self._is_between_chunks, framed = chunk == framed, None
             self._on_chunk(chunk)
             caller.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))

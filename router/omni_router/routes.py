@@ -13,7 +13,7 @@ VIDEOS: Final = "/v1/videos"
 class Retry(Enum):
     # Until the first useful byte of the answer.
     EARLY = auto()
-    # Only if no head has begun on it, as it changes something there.
+    # Only if no head has begun on the request, because it changes state on the head.
     UNSENT = auto()
 
 
@@ -35,7 +35,7 @@ UNKNOWN: Final = Route("other", Retry.UNSENT, wakes=False)
 
 
 def _kept(pattern: str, lookup: str) -> Route:
-    # What a head keeps ends with it, so a new instance would be of no use.
+    # A route to state that one head keeps. It wakes nothing, as a new instance would not have that state.
     return Route(pattern, Retry.UNSENT, wakes=False, lookup=lookup)
 
 

@@ -103,7 +103,7 @@ class Relay:
     async def _from_caller(self, caller: _Socket, upstream: _Socket) -> _Close:
         while (message := await caller.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
             self._turns.heard(_type_of(message), time.monotonic())
-            # The other direction then reads the head's close code, or finds that there is none.
+            # Ignore a broken send: `_from_head` then reads the head's close code, or finds none.
             with suppress(*BROKEN):
                 await _send(upstream, message)
         return _close_of(message, otherwise=_LEFT)
@@ -115,7 +115,7 @@ class Relay:
             except BROKEN:
                 return _LEFT
             self._turns.said(_type_of(message), time.monotonic())
-            # A caller that speaks without a pause is between turns only at this moment.
+            # Check here: a caller that speaks without a pause is between turns only at this moment.
             if self._must_stop():
                 return _STOPPING
         return _close_of(message, otherwise=_LOST)

@@ -45,7 +45,7 @@ class NotUpgraded(Exception):
 @dataclass(frozen=True)
 class Sessions:
     pooled: aiohttp.ClientSession
-    # For what cannot be sent twice, as a pooled connection may have been closed by the head.
+    # Opens a new connection, for requests that cannot be sent twice. The head may have closed a pooled one.
     fresh: aiohttp.ClientSession
     sockets: aiohttp.ClientSession
 

@@ -48,7 +48,7 @@ class Section(BaseModel):
 
 
 class Link(Section):
-    # An overlay may leave it to its base.
+    # An overlay may omit the name, and inherit it from its base file.
     name: str = ""
     extra: Annotated[Settings, AS_MAP] = {}
 
@@ -134,7 +134,7 @@ def read_deployment(file: DeployFile, *, platform: str, declared_keys: Set[str])
     of_platform = {key: value for key, value in section.others.items() if key in (_RUNNER, MPS)}
     stages = {s.stage_id: _stage_values(s, overrides.get(s.stage_id), declared_keys) for s in file.stages}
     if of_platform.get(_RUNNER) == "v1":
-        # A platform that falls back to v1 takes along the stages that ask for v2.
+        # A platform that sets runner v1 overrides each stage's runner, except where it sets one itself.
         for number in stages.keys() - {n for n, override in overrides.items() if _RUNNER in override.others}:
             stages[number].settings.pop(_RUNNER, None)
     return Deployment(

@@ -87,7 +87,7 @@ def holds_a_mapping(flag: Flag) -> bool:
 
 
 def without_replaced(settings: Settings, keys: Iterable[str]) -> Settings:
-    """A flag's mapping merges with a deploy file's, unless the parser builds a whole config from it."""
+    """Drops the file's settings that these flags replace whole. Other flags merge with the file's."""
     whole = {flag.key for flag in load_catalog().flags.values() if flag.limits.keys}.intersection(keys)
     return {key: value for key, value in settings.items() if key not in whole}
 

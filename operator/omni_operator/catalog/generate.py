@@ -55,7 +55,7 @@ _TYPE_NAMES: Final = {bool: "bool", int: "int", float: "float", str: "str", dict
 
 
 def registered_pipeline(key: str) -> Any:
-    """A few entries are functions that pick by the checkpoint. The usual pick has the key's name."""
+    """If the entry is a function that picks by checkpoint, returns the config that is named after the key."""
     entry = OMNI_PIPELINES[key]
     if not callable(entry):
         return entry

@@ -31,7 +31,7 @@ _EXAMPLES: Final = {
     PipelineKind.MIXED: "glm_image",
     PipelineKind.DIFFUSION: "wan2_2_ti2v",
 }
-# Stands for any value. Some settings are JSON in text, so it is that too.
+# A placeholder for any value. It is valid JSON, because some settings are JSON in text.
 _VALUE: Final = "{}"
 _REFUSAL: Final = re.compile(r"no structured config owner|Unknown diffusion config")
 _API_READS: Final = re.compile(r'(?:args\.|args, "|kwargs\.(?:get|pop)\(")(\w+)')
@@ -137,7 +137,7 @@ def _form(action: argparse.Action) -> Form:
         "1k": Form.SIZE,
         "0.5": Form.FLOAT,
     }
-    # What takes none of these is a whole number, or a mapping that must have certain keys.
+    # A flag that takes none of these words takes an integer, or a mapping with required keys.
     otherwise = Form.INT if takes("1") else Form.OBJECT
     return next((form for word, form in tells.items() if takes(word)), otherwise)
 

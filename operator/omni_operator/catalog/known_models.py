@@ -179,7 +179,7 @@ FAMILIES_THAT_OPEN_FILES: Final = frozenset(
     )
 )
 
-# Those of the default engine version.
+# Hub id -> profile, for the default engine version.
 KNOWN_MODELS: Final = {model: profile for profile, models in _MODELS_BY_PROFILE.items() for model in models}
 _KANDINSKY: Final = "kandinskylab/Kandinsky-6.0-Pro-5s-Diffusers"
 # What each later version adds to them. None is for a model that it no longer has.
@@ -258,7 +258,7 @@ def _is_a_slip(word: str, meant: str) -> bool:
 
 
 def _is_whole(name: str, text: str) -> bool:
-    """More words may follow a name, but not a version, nor where they tell two pipelines apart."""
+    """Whether `text` has the whole name with no version after it, and no other profile's name extends it."""
     profile = _OF_ANY_VERSION[_BY_NAME[name]]
     has_kin = any(
         other.startswith(name) and _OF_ANY_VERSION[one] != profile for other, one in _BY_NAME.items()

@@ -115,7 +115,7 @@ class Limits:
 class Condition:
     """A key or a flag that the engine refuses when it is set alone."""
 
-    # The choices that it holds for. Empty: any value that turns the setting on.
+    # The values that the condition applies to. Empty: any value that turns the setting on.
     values: tuple[str, ...] = ()
     # One of these keys must be set too. Empty if no single key is enough.
     needs: tuple[str, ...] = ()

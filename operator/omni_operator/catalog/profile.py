@@ -45,7 +45,7 @@ class ProfileStage:
     env: Mapping[str, str]
     seat: Seat
     replicas: int
-    # It differs from `replicas` times `copies` where pods cannot have the file's layout.
+    # The deploy file's count. It differs from `replicas` times `copies` if pods cannot have that layout.
     replicas_in_file: int = 1
     # Of each replica, on one GPU.
     copies: int = 1

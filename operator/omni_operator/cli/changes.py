@@ -43,7 +43,7 @@ def scale_stage(kubectl: Kubectl, pipeline: Pipeline, spelling: str, replicas: i
 
 
 def scalable_omni_stage(pipeline: Pipeline, spelling: str, replicas: int) -> str:
-    """The OmniStage to scale. Raises, with the reason, where the spec does not leave that to us."""
+    """The OmniStage to scale. Raises CommandError if the stage cannot be scaled by hand."""
     stage = pipeline.stage(spelling)
     host = pipeline.stage(stage.shares_gpus_with or stage.name)
     if not host.omni_stage:
@@ -99,7 +99,7 @@ def _scale(kubectl: Kubectl, resource: str, name: str, replicas: int) -> None:
 
 
 def _refuse_under_autoscaler(kubectl: Kubectl, kind: str, name: str, *, idle: bool) -> None:
-    """`idle`: the count goes to or from 0, where only KEDA acts."""
+    """Raises if an autoscaler would undo the scale. `idle`: it is to or from 0, which only KEDA undoes."""
     try:
         autoscalers = kubectl.find("horizontalpodautoscalers.autoscaling")
     except ForbiddenError:

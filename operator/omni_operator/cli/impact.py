@@ -40,7 +40,7 @@ def changes(before: JsonValue, after: JsonValue, field: str) -> Iterator[Change]
     if before == after:
         return
     old, new = _members(before, field), _members(after, field)
-    # Equal members of unequal values differ in order, or are none.
+    # If the values differ but their members do not (reordered, or empty), report the whole value.
     if old is None or new is None or old == new:
         yield Change(field, before, after)
         return

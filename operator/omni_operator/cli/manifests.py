@@ -113,7 +113,7 @@ def _warn_about(sources: Sequence[Source]) -> None:
 
 
 def _is_meant_for_us(document: Manifest) -> bool:
-    """Also with a slip in `apiVersion` or `kind`, which must not pass for an object of another kind."""
+    """Whether the document is meant as a pipeline, even with a mistake in `apiVersion` or `kind`."""
     kind, version = document.get("kind"), document.get("apiVersion")
     if kind == "OmniStage":
         return False

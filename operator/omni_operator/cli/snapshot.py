@@ -140,7 +140,7 @@ def _proxy(pipeline: Pipeline, pod: str, path: str) -> str:
 
 
 def _ask(kubectl: Kubectl, pipeline: Pipeline, head: Pod) -> Report | str | None:
-    """The pod's report; or why there is none, unless its pod's state says so already."""
+    """The head's report, or a note on why there is none. None if an unready head did not answer."""
     path = _proxy(pipeline, head.name, REPORT_PATH)
     try:
         return Report.model_validate(kubectl.get_path(path, timeout=_REPORT_TIMEOUT_SECONDS))

@@ -284,7 +284,7 @@ class StatusView:
 
 
 def _starts(snapshot: Snapshot) -> list[str]:
-    """Of the instance that the status lists last, among those that have told."""
+    """A table of each stage's start times, from the last instance in the status that has reported them."""
     names = [instance.name for instance in snapshot.pipeline.status.instances]
     reports = [snapshot.reports[name] for name in names if name in snapshot.reports]
     starts = {stage.name: stage.start_seconds for r in reports for stage in r.stages if stage.start_seconds}

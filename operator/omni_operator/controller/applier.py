@@ -33,7 +33,7 @@ _REFUSALS: Final[Mapping[int | None, Refusal]] = {
 _MALFORMED: Final = ("failed to create typed patch object", "failed to convert new object")
 _TOO_LARGE: Final = "request is too large"
 _RESTORED_METADATA: Final = ("name", "namespace", "labels", "annotations")
-# Definite codes for passing states: the object was replaced, or its namespace is going.
+# Error texts that mark a refusal as temporary: the object was replaced, or its namespace is being deleted.
 _PASSING: Final = ("metadata.uid", "because it is being terminated", 'namespaces "')
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Applier:
         self._planned_stages: dict[Ref, Entry | None] = {}
 
     async def settle_doubts(self) -> None:
-        """Reads what the cache may have wrong, and the pipeline, whose deletion would explain much."""
+        """Re-reads the objects that the cache may have wrong. The pipeline is first, as it may be deleted."""
         doubts = self._cache.take_doubts(self._key)
         if not doubts:
             return
@@ -149,7 +149,7 @@ class Applier:
         if not await self._pipeline_stays():
             self._cache.doubt(self._key, self._pipeline)
             raise StaleError(f"{self._pipeline} is being deleted")
-        # Each kind has its own watch, and one that lags must not leave a part of the children out.
+        # Re-read namesakes that the cache shows as owned: a lagging watch must not hide some of the orphans.
         for ref in self._cache.namesakes(self._key):
             if (entry := self._cache.get(ref)) and entry.owner:
                 self._cache.doubt(self._key, ref)
@@ -179,7 +179,7 @@ class Applier:
     def _record(self, ref: Ref, live: Manifest, digest: str) -> None:
         self._cache.learn(ref.kind, live)
         entry = self._cache.get(ref)
-        # Whatever admission made of it is as near as the object gets: applying again would only loop.
+        # Count the object as matching even if admission changed it. Applying it again would only loop.
         if entry and (applied := entry.last_applied()) == drift.applied_to(live) and not applied.extended:
             entry.matched = digest
 
@@ -199,7 +199,7 @@ class Applier:
         uid = owner["uid"] if owner else metadata.get("labels", {}).get(labels.PIPELINE_UID)
         if uid == self._key.uid:
             self._cache.learn(ref.kind, live)
-            # A child that lost its reference was never in the plan's view, and is applied all the same.
+            # A child that lost its owner reference was not in the plan's view. Apply it anyway.
             if not owner and await self._pipeline_stays() and (entry := self._cache.get(ref)):
                 return entry
             raise StaleError(f"{ref} exists already")
@@ -217,7 +217,7 @@ class Applier:
         raise _RefusedError(Refusal.NOT_OURS, ref, f"{ref} exists and {holder}")
 
     async def _pipeline_stays(self) -> bool:
-        """`kubectl delete --cascade=orphan` removes references too, and those must stay removed."""
+        """False if the pipeline is being deleted, when adopting children would undo `--cascade=orphan`."""
         live = await self._client.find(self._pipeline.path)
         metadata = live["metadata"] if live else {}
         return metadata.get("uid") == self._key.uid and "deletionTimestamp" not in metadata
@@ -267,7 +267,7 @@ class Applier:
 
 
 def _is_frozen(ref: Ref, error: ApiError) -> bool:
-    """A ControllerRevision's data is compared as bytes, so none can be patched that was spaced otherwise."""
+    """Whether a ControllerRevision refused a patch. Its data is compared as bytes, so spacing counts."""
     return ref.kind.name == "ControllerRevision" and "is invalid: data: Invalid value" in error.message
 
 

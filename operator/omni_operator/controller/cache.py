@@ -52,7 +52,7 @@ class Listing:
     """A list in progress."""
 
     scope: Scope
-    # Deletions from before it began. Once it is complete, its version stands in for them.
+    # UIDs deleted before the list began. The finished list's version makes their tombstones needless.
     tombstones: list[str]
     seen: set[Ref]
 
@@ -68,7 +68,7 @@ class Cache:
         self._by_node = _Index[str]()
         # Children, by namespace and pipeline label.
         self._by_label = _Index[tuple[str | None, str | None]]()
-        # The pipeline that has adopted the children of each earlier one, and so its pods.
+        # Earlier pipeline -> the pipeline that adopted its children, and with them its pods.
         self._heirs: dict[Key, Key] = {}
         # By namespace and the router's name: the router, and all that is labelled with that name.
         self._by_router = _Index[tuple[str | None, str | None]]()
@@ -169,9 +169,9 @@ class Cache:
             self._vanish(ref)
 
     def learn(self, kind: Kind, live: Manifest) -> None:
-        """The API server's answer to a reconcile, which needs no waking to act on it.
+        """Stores the API server's answer to a reconcile, which is already awake to act on it.
 
-        A pipeline and a router act on each other's writes, and the watch's copy will then be no news.
+        Wakes the routers and pipelines that route with the object, as the watch's copy will not be news.
         """
         ref, old = _ref(kind, live), self._entries.get(_ref(kind, live))
         if self._put(ref, live):
@@ -184,7 +184,7 @@ class Cache:
             self._wake_routing(ref, entry)
 
     def doubt(self, key: Key, ref: Ref) -> None:
-        """Has the object read again before the pipeline's next plan."""
+        """Marks the object to be read again before the pipeline's next plan."""
         if self.holds(key):
             self._doubts.add(key, ref)
 
@@ -279,7 +279,7 @@ class Cache:
     def _vanish(self, ref: Ref) -> None:
         owner = self._entries[ref].owner
         if owner and ref.kind in kinds.CHILDREN:
-            # It may only have lost the label that the watch selects by.
+            # Re-read the child: it may still exist, and only have lost the label that the watch selects by.
             self.doubt(owner, ref)
         self._demands.pop(ref, None)
         for key in self._remove(ref):

@@ -18,7 +18,7 @@ from omni_router.contract import LONG_POLL_SECONDS, Demands
 
 _TIMEOUT: Final = aiohttp.ClientTimeout(total=LONG_POLL_SECONDS + 10, sock_connect=2)
 _RETRY_SECONDS: Final = 1
-# A pod runs a tenant's image, which may answer at once every time.
+# The pause between long polls. A router pod runs a tenant's image, which may answer every poll at once.
 _PAUSE_SECONDS: Final = 0.1
 
 

@@ -76,7 +76,7 @@ def claim_additions(live: Manifest) -> Manifest:
     return {
         "metadata": {
             "resourceVersion": live["metadata"]["resourceVersion"],
-            # An operator that stops before that apply must still find a difference.
+            # Clear the annotation, so that an operator that restarts before that apply still sees drift.
             "annotations": {APPLIED_ANNOTATION: None},
             "managedFields": [entry | {"fieldsType": "FieldsV1", "fieldsV1": claimed}, *others],
         }

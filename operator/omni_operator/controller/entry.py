@@ -22,7 +22,7 @@ _CONTAINER_FIELDS: Final = ("name", "image", "ports", "resources")
 
 
 class Key(NamedTuple):
-    """A pipeline or a router. With its namespace, no label or reference in another one can reach it."""
+    """Identifies a pipeline or a router. The namespace keeps objects in other namespaces from matching it."""
 
     namespace: str
     uid: str

@@ -36,7 +36,7 @@ class Kind:
 
 PIPELINE: Final = Kind("OmniPipeline", GROUP, VERSION, "omnipipelines", free_form=True)
 STAGE: Final = Kind("OmniStage", GROUP, VERSION, "omnistages", _OURS)
-# Everyone's: another's policy can cut a pipeline's traffic, and the status warns of that.
+# Watch all NetworkPolicies, not only ours: another's can cut a pipeline's traffic, and status warns of that.
 POLICY: Final = Kind("NetworkPolicy", "networking.k8s.io", "v1", "networkpolicies")
 ROUTE: Final = Kind("HTTPRoute", "gateway.networking.k8s.io", "v1", "httproutes", _OURS)
 CLAIM_TEMPLATE: Final = Kind(

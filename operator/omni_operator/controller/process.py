@@ -69,7 +69,7 @@ class _Operator:
         self._options = options
         self._queue = WorkQueue[Key]()
         self._cache = Cache(self._queue.wake)
-        # A standby has none: a new leader lists afresh, and so sees every write of the old one.
+        # Empty on a standby. A new leader lists afresh, and so sees every write of the old one.
         self._watchers: list[Watcher] = []
 
     async def run(self) -> None:

@@ -77,7 +77,7 @@ class WorkQueue(Generic[_K]):
             if key in self._wanted:
                 self._ready.put_nowait(key)
             self._follow_up(key, outcome)
-            # A handler with nothing to write never waits, and would keep the loop from everything else.
+            # Yield to the loop: a handler with nothing to write never waits, and would starve other tasks.
             await asyncio.sleep(0)
 
     def _follow_up(self, key: _K, outcome: Outcome) -> None:

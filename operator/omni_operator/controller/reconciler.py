@@ -198,7 +198,7 @@ class Reconciler:
             await self._recorder.record(key, pipeline["metadata"]["name"], changes)
 
     def _forget(self, key: Key) -> Outcome:
-        """The garbage collector does the rest."""
+        """Drops what is kept in memory for a pipeline. Kubernetes' garbage collector deletes its children."""
         self._cache.take_doubts(key)
         self._inquirer.drop(key)
         self._recorder.drop(key)

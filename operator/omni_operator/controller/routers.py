@@ -17,7 +17,7 @@ from omni_operator.plan.router import plan_router
 from omni_operator.render.settings import Installation
 from omni_operator.status.router import router_status
 
-# What ends a refusal, such as a rival object, is not watched.
+# Retry a refused write on a timer, because no watch reports that its cause, such as a name clash, has gone.
 _AFTER_REFUSAL_SECONDS: Final = 10
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class RouterReconciler:
         plan = plan_router(observed, self._installation)
         result = await applier.carry_out(plan.writes)
         if result is True:
-            # The status must describe what was written. A failure backs off if writes never end.
+            # Plan again before writing the status. Counting this as a failure backs off endless writes.
             return Outcome(failed=True)
         refused = result if isinstance(result, RefusedWrite) else None
         await applier.write_status(observed.router, router_status(plan, observed, refused))

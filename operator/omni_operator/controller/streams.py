@@ -33,7 +33,7 @@ _RETRY_SECONDS: Final = (0.2, 0.5, 1, 1, 2, 2, 3, 3, 5, 5)
 _WORKER_IDLE_SECONDS: Final = 0.01
 
 log = logging.getLogger(__name__)
-# That is why it has a thread.
+# Hide kopf's warning that it ignores OS signals: it runs in a thread for exactly that reason.
 logging.getLogger("kopf._core.reactor.running").addFilter(lambda record: "OS signals" not in str(record.msg))
 
 

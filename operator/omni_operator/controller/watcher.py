@@ -14,7 +14,7 @@ from omni_operator.controller.kinds import Kind, Scope
 
 RESYNC_SECONDS: Final = 600
 _DEAD_AFTER_SECONDS: Final = 3 * streams.STREAM_SECONDS
-# Streams that open and then fail, again and again, deliver no more than those that never open.
+# After this many early ends in a row, the streams count as dead, like streams that never open.
 _MOST_FAILURES: Final = 5
 _STEADY_SECONDS: Final = 20
 _RETRY_SECONDS: Final = 1
@@ -98,7 +98,7 @@ class Watcher:
             await asyncio.sleep(_DISCOVERY_SECONDS)
 
     async def _resync(self, scope: Scope) -> None:
-        """Lists once the stream is open, never before, so that every deletion is in one or the other."""
+        """Lists only once the stream is open, so that the list or the stream shows every deletion."""
         gap = self._gaps[scope]
         await gap.wait()
         while True:

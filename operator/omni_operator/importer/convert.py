@@ -126,7 +126,7 @@ def _shortest(
 ) -> tuple[Manifest, ResolvedPipeline] | None:
     exact = []
     for start in starts:
-        # What one profile refuses, another may allow. The last resort reports it.
+        # Skip a profile that refuses the spec, as another may allow it. The caller's fallback reports errors.
         with suppress(InvalidSpecError):
             spec = _spec(wanted, start, connector)
             resolved = resolve(parse_spec(spec))

@@ -34,7 +34,7 @@ def gaps_in(text: str) -> list[str]:
 
 
 def as_if_unset(text: str, notes: list[str]) -> str:
-    """For a script that tests a variable or gives it a default, and so expects that it may be unset."""
+    """Treats unknown variables as unset, with a note. For a script that tests them or gives a default."""
     notes += (f"Took ${name} as unset: the file gives it no value." for name in _UNSET.findall(text))
     return _UNSET.sub("", text)
 

@@ -67,7 +67,7 @@ def _entry(name: str, wanted: Profile, profile: Profile, moved: bool, one_pod: b
         if seat.host_gpus > 1 and (not hosts or seat.devices != tuple(range(seat.host_gpus))):
             entry["gpuIndices"] = list(seat.devices)
     if _is_alone(name, wanted) and not _is_alone(name, profile):
-        # Or it would be raised to fill the GPU.
+        # Pin the memory share, because the resolver raises it for a stage that now has its GPU to itself.
         engine |= {key: value for key, value in stage.settings.items() if key == MEMORY_SHARE}
     if hosts and not one_pod and stage.replicas != base.replicas:
         entry["replicas"] = stage.replicas

@@ -96,7 +96,7 @@ def _devices(line: ServeLine, values: StageValues, size: int) -> list[str]:
     numbers = values.devices if values.devices and len(values.devices) >= count else range(count)
     chosen = _picked([str(number) for number in numbers], visible)[:count]
     if len(chosen) < count:
-        # The file's numbers are past what the command sees.
+        # The file names GPUs that the command cannot see. Use the visible ones, and make up any others.
         chosen = [*visible, *(f"{visible[0]}+{extra}" for extra in range(count))][:count]
     machine = f"{host.namespace}/{host.name}" if host.is_pod else line.address
     return [f"{device} on {machine}" for device in chosen]

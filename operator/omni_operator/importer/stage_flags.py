@@ -99,7 +99,7 @@ def _is_a_key(name: str) -> bool:
 
 
 def _is_for_the_server(name: str, topology: Topology) -> bool:
-    """Where stages read one of the API's flags too, the operator takes it on to them."""
+    """Whether the flag stays in `server.args`. If stages read it too, the operator passes it on to them."""
     flag = load_catalog().flags[name]
     if name in OWNED_FLAGS or (name == SAMPLING and topology.kind is PipelineKind.PLAIN):
         return False

@@ -18,7 +18,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from omni_operator.api.names import label_value
 
 _CLOCK_SKEW: Final = timedelta(hours=1)
-# Bounds what pods that are gone leave in the bundle until it expires.
+# Caps the bundle, because the certificate of a deleted pod stays in it until it expires.
 MAX_BUNDLE_SIZE: Final = 32
 
 

@@ -41,7 +41,7 @@ def with_waiting(sample: Sample, waiting: int) -> Sample:
 
 
 def smoothed(measure: Measure, *, newest: Sample, earlier: Iterable[Sample]) -> float:
-    """The mean over time. The past never stands in for a present that is unknown."""
+    """The mean over time. Raises NoSignalError if the newest sample has no signal, whatever came before."""
     values = [measure(newest)]
     for sample in earlier:
         with suppress(NoSignalError):

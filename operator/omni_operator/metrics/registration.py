@@ -59,7 +59,7 @@ class Registrar:
         self._registration = registration
         self._issuer = issuer
         self._keyring = Keyring.start(issuer, datetime.now(UTC))
-        # Never taken back: trouble with the API server is no reason to leave the Service.
+        # Once true, it stays true: trouble with the API server is no reason to leave the Service.
         self.ready = False
         self.state = "starting"
 
@@ -114,7 +114,7 @@ class Registrar:
     async def _stand_by(self, rival: Manifest, current: Manifest | None) -> None:
         if current is not None:
             await self._withdraw(current)
-        # Ready, as the pod is doing the right thing, and an install that waits for it must not hang.
+        # Report ready while standing by, so that an install that waits for this pod does not hang.
         self.ready = True
         self._announce(
             f"standing by: {_provider(rival)} already provides {rival['metadata']['name']}. Give it"
@@ -127,7 +127,7 @@ class Registrar:
         if _provider(current) == self._registration.provider:
             await self._client.call("delete", _PATH, {"preconditions": {"resourceVersion": version}})
             return
-        # A provider that was applied over our object must not be collected at our uninstall.
+        # Another provider took over our APIService. Drop our owner reference, so our uninstall spares it.
         owners = current["metadata"].get("ownerReferences", [])
         kept = [o for o in owners if (o["kind"], o["name"]) != ("ClusterRole", self._registration.owner)]
         if kept != owners:

@@ -45,7 +45,7 @@ class Goal:
     warnings: tuple[str, ...] = ()
     # The spec's own revision, where that is stored and cannot be read.
     unreadable: str | None = None
-    # No request has come for a while, so what has served needs no instance.
+    # The pipeline is idle, so a release that has served needs no instance.
     asleep: bool = False
     # For callers that describe the spec. No plan depends on them.
     spec: PipelineSpec | None = None
@@ -94,7 +94,7 @@ def _accepted(
 
     resolved, objections = _resolved(spec)
     if stored:
-        # The catalog may have changed since, and what runs must not. So it gives only warnings.
+        # Reuse the stored revision, so that a changed catalog cannot change what runs. Objections only warn.
         revision = stored.revision
     elif resolved:
         revision = _rendered(resolved, restarted_at, history, installation, owner)
@@ -128,7 +128,7 @@ def _held(
     pipeline: Manifest, history: History, spec: PipelineSpec | None, problems: tuple[Problem, ...]
 ) -> Goal:
     goal, last = Goal(history=history, problems=problems, spec=spec), history.last_accepted
-    # If what runs has lost its revision, the last one that is left is no longer the last accepted.
+    # Choose no target if the running revision was deleted: the newest one left is not the last accepted.
     if last is None or (last.name not in history.running and history.running - history.releases.keys()):
         return goal
     intent = last.intent
@@ -151,10 +151,10 @@ def _with_target(history: History, target: Release) -> History:
     target = target.but(number=max(target.number, newest + 1))
     is_same = last is not None and last.name == target.name
     if not is_same:
-        # What served once may not any more, if its image has been deleted say.
+        # Only the last good revision keeps `has_served`. An older one may have lost its image since.
         target = target.but(has_served=good is not None and good.name == target.name, setback=None)
     if last and good and good.name != target.name:
-        # The way back follows a scale. From 0 it does not, as it could take the GPUs that the target needs.
+        # The last good revision follows a scale, but not up from 0: it could take the target's GPUs.
         wanted, before = target.intent.instances, good.intent.instances
         count = wanted if is_same and before and wanted != last.intent.instances else min(before, wanted)
         releases[good.name] = good.but(intent=good.intent.model_copy(update={"instances": count}))
@@ -186,7 +186,7 @@ def _rendered(
             owner, resolved, installation, restarted_at, name=name, precedent=precedent
         )
         is_stored = revision.name in history.releases or revision.name in history.unreadable
-        # Under the name of a deleted revision, another rendering would rewrite all its Deployments at once.
+        # Reuse a deleted revision's name only for the same rendering. Another would rewrite its Deployments.
         if (
             not is_stored
             and history.remnants.get(revision.name, revision.fingerprint) == revision.fingerprint

@@ -49,7 +49,7 @@ def _count(group: str, scale: StageScale, observed: Observed) -> int:
             return int(child["spec"]["replicas"])
         if is_own or members & stages:
             asked.append(child["spec"]["replicas"])
-    # Its OmniStage was deleted, or the stages have been regrouped. Either way each stage keeps what it has.
+    # The OmniStage was deleted, or the stages were regrouped. Keep the count that the stages have now.
     deployments = [c for c in observed.children if c["kind"] == "Deployment"]
     running = _running(d for d in deployments if members & set(stages_of(d["spec"]["template"])))
     count: int = max(asked or list(filter(None, running.values())) or [scale.replicas])
@@ -117,7 +117,7 @@ def reserved_counts(
 
 def _has_waited(instance: Instance, placeholder: Manifest, observed: Observed) -> bool:
     draining = (node_of(pod) for pod in observed.pods if is_deleted(pod))
-    # Their room is about to be free.
+    # Keep waiting while a pod drains on a ready node, because its room is about to be free.
     if any(node and observed.nodes.get(node, Node()).ready for node in draining):
         return False
     refusals = filter(None, map(scheduling_refusal, instance.placeholder_pods))

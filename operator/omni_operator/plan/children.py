@@ -50,7 +50,7 @@ class Children:
     def writes(self, revision: Revision, stored: Mapping[str, Manifest]) -> Writes:
         """`revision` is the target's, and `stored` has the ControllerRevisions by revision name."""
         release = self._releases[revision.name]
-        # What a refusal could stop halfway comes before a release is stored, and that before any pod.
+        # Write shared objects, then the release, then pods, so that a refused object stores no release.
         wanted = self._shared(release)
         for kept in self._kept(release):
             record, plan = revision_objects(
@@ -61,10 +61,11 @@ class Children:
             if instance.revision and not instance.stopping:
                 wanted += self._of_instance(instance, release)
 
-        # A release that is stored is the one to hold on to, so the API server must take its objects first.
+        # Dry-run a new intent's objects first, because a stored release is the one that the planner keeps to.
         checks = [w for w in wanted if self.target.goal.is_new_intent and w["kind"] not in _OF_A_REVISION]
         if revision.name not in stored and (stored or revision.placement is Placement.ONE_NODE):
-            # There is something to harm, or a placeholder would hold GPUs for pods that can never be made.
+            # Dry-run Deployments too: a refused one could harm a stored release, or let a placeholder hold
+            # GPUs for pods that can never be made.
             checks += InstanceRenderer(self.owner, revision, f"{revision.name}-0").deployments(
                 self.target.floors
             )
@@ -192,14 +193,14 @@ class Children:
     def _unwanted(self, wanted: Sequence[Manifest]) -> list[Manifest]:
         kept = {identity(manifest) for manifest in wanted}
         by_name = {instance.name: instance for instance in self.instances}
-        # With no revision to stamp them from, these are left as they are.
+        # Leave alone the instances whose revision is missing, as their objects cannot be rendered.
         untouched = [i for i in self.instances if i.revision is None and not i.stopping]
         stages = {label(deployment, labels.STAGE) for i in untouched for deployment in i.deployments}
         revisions = {*self.target.goal.history.unreadable, *(i.revision_name for i in self.instances)}
 
         def stays(child: Manifest) -> bool:
             if instance := by_name.get(label(child, labels.INSTANCE)):
-                # Draining pods still need their policy.
+                # A stopping instance loses only its Deployments: draining pods still need their policy.
                 return child["kind"] != "Deployment" if instance.stopping else instance.revision is None
             if child["kind"] == "OmniStage":
                 return label(child, labels.STAGE) in stages
@@ -214,7 +215,7 @@ class Children:
         return sorted(unwanted, key=lambda child: label(child, labels.ROLE) != Role.HEAD)
 
     def _only_restoring(self, writes: Writes) -> Writes:
-        """A guessed intent must not overwrite the objects that the real one has shaped."""
+        """Leaves alone the existing objects that the real intent shaped, as this intent is only a guess."""
         live = {"", *(instance.name for instance in self.instances)}
         shaped = {
             identity(child)

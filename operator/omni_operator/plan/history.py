@@ -104,7 +104,7 @@ def read_history(observed: Observed) -> History:
         instances = observed_instances(observed, unproven)
         for name in {i.revision_name for i in instances if i.revision and (i.serving or i.unready_since)}:
             releases[name] = releases[name].but(has_served=True)
-    # Only a head knows this, and status is how its report gets here. If that is lost, it is asked again.
+    # A head's smoke outcome reaches the release through the status. If that is lost, the head is asked again.
     if (smoke := status.get("smokeTest")) and (tested := releases.get(smoke["revision"])):
         releases[tested.name] = tested.but(smoke=SmokeOutcome.model_validate(smoke))
 
@@ -136,14 +136,14 @@ def _release(record: Manifest, revision: Revision, status: Manifest) -> Release:
     intent = Intent(
         instances=status.get("desiredReplicas", 0),
         stages={group: scale_of(revision, group) for group in revision.members},
-        # With nothing to go by, a policy that has to be made again opens nothing.
+        # The real policy is unknown, so one that has to be made again admits no API callers.
         network_policy=NetworkPolicy(api_from=[]),
     )
     return Release(revision=revision, number=record["revision"], intent=intent, guessed=True)
 
 
 def scale_of(revision: Revision, group: str) -> StageScale:
-    """Of a group that the spec says nothing of."""
+    """The default scale of a group that the spec does not mention."""
     return StageScale(
         replicas=revision.groups[group].replicas if group in revision.groups else 1,
         stages=revision.members[group],

@@ -50,7 +50,7 @@ def selected_uid(child: Manifest) -> str | None:
 
 
 def owner_of(observed: Observed) -> Owner:
-    """It keeps to the UID of its oldest Deployment or, with none, of its oldest revision."""
+    """The Owner, with the UID that its oldest Deployment (else its oldest revision) selects pods by."""
     owner = Owner.of(observed.pipeline)
     oldest = min(
         (child for child in observed.children if selected_uid(child) and not is_deleted(child)),

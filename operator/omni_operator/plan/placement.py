@@ -36,7 +36,7 @@ def ready_for_handover(instance: Instance, floors: Mapping[str, int], now: datet
         deployment = instance.deployment_of(workload)
         if deployment is None:
             return False
-        # A quota with no room for both the placeholder and the stages.
+        # Do not wait for refused pods: a quota may have no room for both the placeholder and the stages.
         if condition(deployment, "ReplicaFailure", "True"):
             continue
         waiting = 0

@@ -69,7 +69,7 @@ def next_step(members: Sequence[Member], budget: Budget, fallbacks: int = 0) -> 
 
     old = _first(others, Health.SERVING, count=needed - sum(member.at_capacity for member in serving))
     old += _first(others, Health.HEALING, count=needed - len(serving) - len(old))
-    # Any other old instance that has never served protects nothing, and may hold the GPUs that are needed.
+    # Keep unserved old instances only as fallbacks. Others protect nothing, and may hold needed GPUs.
     lost = max(min(fallbacks, needed - len(serving)) - len(old), 0)
     coming = _first([m for m in others if m.fallback], Health.STARTING, Health.UNPLACED, count=lost)
 

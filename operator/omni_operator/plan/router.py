@@ -38,7 +38,7 @@ def plan_router(observed: ObservedRouter, installation: Installation) -> RouterP
     try:
         spec = checked_spec(observed.router.get("spec") or {})
     except InvalidSpecError as error:
-        # The pods stay as they are, and still learn of members that come and go.
+        # With an invalid spec, write only the table, so that running pods still learn of changed members.
         writes = Writes(apply=[table(owner, memberships)])
         return RouterPlan(
             spec=None, problems=error.problems, memberships=memberships, children=children, writes=writes
@@ -77,7 +77,7 @@ def _is_orphan(manifest: Manifest) -> bool:
 def _memberships(observed: ObservedRouter) -> Iterator[Membership]:
     for each in observed.labelled:
         if text := annotation(each, labels.MEMBERSHIP_ANNOTATION):
-            # One that was edited by hand is about to be restored by its pipeline.
+            # Skip an annotation that a hand edit broke. Its pipeline is about to restore it.
             with suppress(ValueError, RecursionError):
                 yield Membership.model_validate(json.loads(text))
 

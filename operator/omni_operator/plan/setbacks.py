@@ -43,7 +43,7 @@ def after_giving_way(release: Release, instance: Instance, now: datetime) -> Rel
 
 
 def after_misfit(release: Release, instance: Instance, now: datetime) -> Release:
-    """The first time may be chance, as when a rival pod wins the hand-over, and costs no wait."""
+    """Records a misfit and the wait after it. The first has no wait, as a rival pod may just have won."""
     count = release.setback.count + 1 if release.setback else 1
     wait = _doubled(_FIRST_WAIT_SECONDS, count - 2) if count > 1 else timedelta()
     refusals = [
@@ -64,6 +64,6 @@ def _holds_room(instance: Instance) -> bool:
 
 
 def _lacks_room(instance: Instance) -> bool:
-    # Stage pods that are bound to a node only wait for their own placeholder.
+    # An instance that has a node does not lack room: its stage pods only wait for its placeholder.
     refusals = () if instance.serving or instance.node else map(scheduling_refusal, instance.pods)
     return any("Insufficient" in refusal.get("message", "") for refusal in refusals if refusal)

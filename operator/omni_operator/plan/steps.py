@@ -65,7 +65,7 @@ def after_step(
 
 
 def _keeping_order(instance: Instance, target: Release) -> tuple[int, int]:
-    """Of old instances the largest stops first: a new one matches it, and the next then needs less room."""
+    """Sorts old instances so that the largest stops first. Later replacements then need less room."""
     size = 0 if instance.revision_name == target.name else ready_replicas(instance).total()
     return size, instance.number
 

@@ -71,7 +71,7 @@ def is_asleep(goal: Goal, observed: Observed) -> bool:
     status, target = observed.pipeline.get("status") or {}, goal.target
     if not status.get("asleepSince") or target is None or not _may_sleep(goal):
         return False
-    # An edit came during the sleep and has now served. It may have requests, so it must idle anew.
+    # Wake if an edit made during the sleep has now served. It may have requests, so it must go idle again.
     if target.has_served and status.get("lastGoodRevision") != target.name:
         return False
     return not any(demand.wanted for demand in _all_demands(observed))
@@ -110,7 +110,7 @@ def _next_entrance(wanted: str | None, observed: Observed, *, serves: bool, goal
 
 
 def _may_hold(view: RouterView, pipeline: str) -> bool:
-    """A pod that has an address and has not been asked yet may, as after the operator's restart."""
+    """Whether the router may hold the pipeline's requests. A running pod not yet asked counts as a yes."""
     running = (pod for pod in view.pods if pod.get("status", {}).get("podIP") and not is_finished(pod))
     return any(
         name_of(pod) not in view.demands or pipeline in (view.demands[name_of(pod)] or Demands()).members

@@ -46,7 +46,7 @@ def _between(one: Manifest, other: Manifest) -> Iterator[tuple[str, str, str]]:
 
 
 def _repels(term: Manifest, pod_labels: Mapping[str, str]) -> bool:
-    """Only where that is certain. The instance's label is not in a template yet."""
+    """Whether the anti-affinity term surely repels the pod. Templates lack the instance label, so skip it."""
     selector = term.get("labelSelector")
     plain = all(value is None for key, value in term.items() if key not in ("labelSelector", "topologyKey"))
     if selector is None or not plain or term.get("topologyKey") != HOSTNAME:

@@ -22,7 +22,7 @@ _STRONGEST_PREFERENCE: Final = 100
 # Weak, so that it yields to keeping an instance together, and to the preferences of a pod template. A placed
 # pod's preference also repels new heads, and a few workers must not outweigh a head there.
 _SPREAD_PREFERENCE: Final = {Role.HEAD: 10, Role.WORKER: 1}
-# A GPU has no room for a second copy, and a second head would never find workers.
+# Never surge: a GPU has no room for a second pod, and a second head would never find workers.
 _STRATEGIES: Final[dict[str, Manifest]] = {
     Role.HEAD: {"type": "Recreate"},
     Role.WORKER: {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
@@ -118,7 +118,7 @@ class InstanceRenderer:
             here = {"key": "metadata.name", "operator": "In", "values": [node]}
             return require_nodes(pod, [{"matchFields": [here]}])
         if self.revision.placement is Placement.ONE_NODE:
-            # Before a node is chosen, as in `kubectl omni render`, this is all that can be said.
+            # No node is chosen yet, as in `kubectl omni render`, so only require the pods to be together.
             return add_terms(pod, "podAffinity", REQUIRED, [together])
         return pod
 

@@ -24,7 +24,7 @@ def launch_plan(resolved: ResolvedPipeline, *, pipeline: str, namespace: str) ->
                 "env": container_variables(stage, group),
                 "mps": group.uses_mps,
                 "scaled_by": scalers.get(group.name),
-                # This is the way past a figure that is wrong.
+                # Omitted under `catalogChecks: Warn`, so that users can get past a wrong figure.
                 "least_gpu_bytes": stage.launch.least_gpu_bytes if trusts_catalog else None,
             }
         )

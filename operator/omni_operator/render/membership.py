@@ -75,7 +75,7 @@ def membership(
         off=intent.instances == 0,
         obstacle=obstacle,
     )
-    # Where a policy of the user's guards the heads, the router must not be a way around it.
+    # If a user's policy isolates the heads, close the router too, so that it is no way around that policy.
     closed = isolated and policy.api_from is None
     api_from = ([] if closed else policy.api_from) if policy.enabled else None
     return Membership(member=member, key_secrets=mounted, api_from=api_from)
@@ -103,7 +103,7 @@ def attachment(owner: Owner, router: str, intent: Intent, joined: Membership | N
 
 
 def own_router(owner: Owner, intent: Intent, revision: Revision) -> Manifest:
-    """It takes from the pipeline the settings that both have."""
+    """The OmniRouter for `router: {}`. It copies the pipeline's settings that a router also has."""
     plan = LaunchPlan.model_validate_json(revision.launch_plan)
     spec: Manifest = {
         "networkPolicy": intent.network_policy.to_manifest(),

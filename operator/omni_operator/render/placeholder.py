@@ -51,7 +51,7 @@ def placeholder_template(templates: Sequence[Manifest], *, without_priority_clas
     pods = [template["spec"] for template in templates]
     spec: Manifest = {field: pod[field] for pod in reversed(pods) for field in _COPIED if field in pod}
     if spec.get("priorityClassName") == without_priority_class:
-        # With that priority, a waiting placeholder would take the room that another has freed for its stages.
+        # Drop the hand-over priority. With it, a waiting placeholder could take room freed for other stages.
         spec.pop("priorityClassName", None)
     spec |= {
         "containers": _containers(pods),
@@ -84,7 +84,7 @@ def placeholder_template(templates: Sequence[Manifest], *, without_priority_clas
 
 
 def _containers(pods: Sequence[Manifest]) -> list[Manifest]:
-    """One for each of theirs, so that limits per container judge them alike."""
+    """One idle container for each of the pods' own, so that per-container limits treat both alike."""
     head = pods[0]["containers"][0]
     idle = {field: head[field] for field in ("image", "imagePullPolicy", "securityContext") if field in head}
     containers = [
@@ -141,7 +141,7 @@ def _renamed(claims: Sequence[Manifest] | None, pod: int) -> list[Manifest]:
 
 
 def _claims(pods: Sequence[Manifest]) -> list[Manifest]:
-    """A claim may be tied to a node or a zone."""
+    """The pods' volume claims. The placeholder needs them too, as a claim may be tied to a node or a zone."""
     claims = distinct(
         {"claimName": volume["persistentVolumeClaim"].get("claimName")}
         for pod in pods

@@ -152,7 +152,10 @@ class PodRenderer:
         }
 
     def _with_storage(self, pod: Manifest, by_container: Mapping[str, StageGroup]) -> Manifest:
-        """After the user's templates, which would replace a list of `envFrom`, and may change the image."""
+        """Adds the cache's init container and the storage Secret.
+
+        Runs after the user's templates, which would replace `envFrom`, and may change the image.
+        """
         spec = self.resolved.spec
         workers = [container for container in pod["containers"] if container["name"] in by_container]
         if spec.cache.node:

@@ -137,7 +137,7 @@ class Revision(Record):
         return {group: tuple(stage.name for stage in self.stages if stage.group == group) for group in groups}
 
     def is_for(self, key: str, restarted_at: str | None) -> bool:
-        # A GitOps tool may wipe the annotation, which must not restart anything.
+        # A missing restart annotation matches too: a GitOps tool may wipe it, and that must restart nothing.
         return self.key == key and restarted_at in (None, "", self.restarted_at, self.name)
 
 

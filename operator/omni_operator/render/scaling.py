@@ -88,7 +88,7 @@ def _autoscaler(
     }
     spec = {
         "scaleTargetRef": reference,
-        # Sleep is the planner's doing. An autoscaler that reached 0 would turn the pipeline off.
+        # Keep the HPA above 0, which would turn the pipeline off. The planner, not the HPA, puts it to sleep.
         "minReplicas": max(autoscaling.min_replicas, 1),
         "maxReplicas": autoscaling.max_replicas,
         "metrics": [{"type": "Object", "object": metric}],

@@ -25,7 +25,7 @@ def downloads(resolved: ResolvedPipeline) -> bool:
 
 
 def downloads_to_pod(resolved: ResolvedPipeline) -> bool:
-    """False too where the user's own variables move the hub's cache, which is then likely on a volume."""
+    """Whether weights go to the pod's own disk. A hub cache that the user moved counts as a volume."""
     spec = resolved.spec
     stated = spec.model_dump_json(include={"stages", "pod_template"})
     has_cache = spec.cache.models or spec.cache.node or any(f'"{n}"' in stated for n in _OWN_CACHE_VARIABLES)
@@ -80,7 +80,7 @@ def served_names(spec: PipelineSpec) -> tuple[str, ...]:
 
 
 def cache_preparer(worker: Manifest) -> Manifest:
-    """The kubelet makes a host folder root's, so a moment as root, with no capability, must open it."""
+    """An init container that opens the node cache to the pod. It runs as root, who owns a new host folder."""
     resources = {
         part: amounts
         for part, stated in worker["resources"].items()

@@ -94,7 +94,7 @@ def _platform(gpu: Gpu) -> str:
 
 
 def _check_the_models_version(model: str, review: Review) -> None:
-    """Without a profile, such a model is refused as one that is not in the catalog."""
+    """Reports a model that only other engine versions have, when the spec names a profile."""
     if versions := [] if profile_for(model) else versions_with(model):
         # The first release admitted any model that had a profile, and such a spec must stay valid.
         report = review.warn if engine_in_use() is DEFAULT_ENGINE else review.doubt

@@ -224,7 +224,7 @@ def _check_shared_memory(spec: PipelineSpec, pod: _Pod, one_pod: bool, review: R
     for_all = path.startswith("spec.podTemplate")
     if not path or (for_all and (one_pod or "hostPath" in volume)):
         return
-    # A folder of the node or a claim may be the same for all stages, and Auto has the network too.
+    # Refuse only an emptyDir. A host folder or a claim may be shared, and Auto can use the network.
     is_apart = "emptyDir" in volume and spec.connector.type is plan.ConnectorType.SHARED_MEMORY
     cause = f"replaces the {plan.SHARED_MEMORY_DIR} in which the stages meet"
     (review.refuse if is_apart else review.warn)(path, cause, "Remove it: the operator's has no size limit")

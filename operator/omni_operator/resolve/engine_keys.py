@@ -56,7 +56,7 @@ _TYPES: Final[dict[ValueType, tuple[tuple[type, ...], str]]] = {
     "str": ((str,), "text"),
     "dict": ((dict,), "a mapping"),
 }
-# The engine has no pipeline for these to act on.
+# Keys that have no effect on a diffusion model with no pipeline of its own.
 _NOT_FOR_PLAIN_DIFFUSION: Final = ("model_runner", "session_mode", "duplex_session", "active_stream_window")
 
 

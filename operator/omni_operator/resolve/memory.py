@@ -62,7 +62,7 @@ def _total(stages: Sequence[StageInput], settings: Mapping[str, Settings]) -> fl
 
 
 def _share_when_alone(stage: StageInput, before: Sequence[StageInput]) -> float:
-    """What the profile gave to all stages on the GPU, so the headroom that it left stays."""
+    """The sum of the shares that the profile gave to the GPU's stages, which keeps the profile's headroom."""
     shares = [_share(other.base.settings, other.kind) for other in before]
     together = round(sum(shares), 2) if all(shares) else _BUDGET
     return max(_share(stage.base.settings, stage.kind), min(together, _BUDGET))

@@ -50,7 +50,7 @@ def in_one_form(settings: Settings, pipeline: Settings) -> Settings:
 
 
 def _sharded(settings: Settings, fixed: set[str], world: int) -> dict[str, int]:
-    """Changes to the sizes that the user left open: under HSDP the shards take up the GPUs."""
+    """Under HSDP, the changes to the sizes that the user did not set, so that the shards fill the GPUs."""
     flat, degrees = parallel.flattened(settings), parallel.degrees(settings, StageKind.DIFFUSION)
     changes = {axis: 1 for axis in _NOT_WITH_HSDP if axis not in fixed and degrees[axis] > 1}
     if math.prod((degrees | changes).values()) not in (1, world):

@@ -62,7 +62,7 @@ def _resolve(spec: PipelineSpec) -> ResolvedPipeline:
         trusts_catalog=spec.catalog_checks is CatalogChecks.ENFORCE, may_have_plugins=bool(spec.image)
     )
     check_source(spec, review)
-    # The search for a profile would quote a URI that was refused for the secret in it.
+    # Skip the profile search if the source was refused: its errors could quote a secret in the URI.
     profile = None if review.problems else choose_profile(spec, review)
     check_weights(spec, review)
     check_pods(spec, review)

@@ -190,7 +190,7 @@ def _path(stated: Stated) -> str:
 
 
 def _meant(word: str, topology: Topology | None) -> Iterator[str]:
-    """The nearest flag, if it would be accepted. The next nearest is seldom what was meant."""
+    """Yields the nearest flag if it would be accepted. Never the next nearest, which is seldom meant."""
     known = load_catalog().server_flags
     if spelling := nearest(word, known):
         name = known[spelling]

@@ -99,7 +99,7 @@ def _guest(stage: StageInput, partner: str, beside: Seat, review: Review) -> Sea
         cause = f"is 0, so the stage cannot share the GPUs of {partner}"
         review.refuse(f"{stage.path}.gpus", cause, "Remove it or shareGpusWith")
     elif partner == seat.host and wanted == len(seat.devices):
-        # Keep the profile's place, or with fewer GPUs the nearest to it.
+        # Keep the profile's GPU indices. If the host now has too few GPUs, take its last ones.
         fits = max(seat.devices, default=0) < len(shared)
         indices = seat.devices if fits else tuple(range(len(shared) - wanted, len(shared)))
     return Seat(host=beside.host, host_gpus=beside.host_gpus, devices=tuple(shared[i] for i in indices))

@@ -72,5 +72,5 @@ def worker_fetches(
     stated = [*(str(each.get("load_format")) for each in settings), *spec.server.args]
     if any("runai_streamer" in text or "modelexpress" in text for text in stated):
         return False
-    # A spec with neither field may be from a time when every URI was streamed, and so it still streams.
+    # With neither field set, keep streaming: the spec may date from when every URI was streamed.
     return needs_files or bool(spec.storage_secret_ref or spec.cache.node)

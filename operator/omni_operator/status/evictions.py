@@ -46,7 +46,7 @@ def _why_evicted(pod: Manifest) -> str | None:
     if disruption := condition(pod, "DisruptionTarget", "True"):
         message: str = disruption.get("message", "")
         return message if message.startswith(_NODE_PRESSURE) else None
-    # Nothing else ends a pod that restarts its containers, and leaves no word of it.
+    # Only an eviction over a storage limit ends a pod that restarts its containers and gives no reason.
     is_unexplained = status["phase"] == "Succeeded" and not (status.get("reason") or is_deleted(pod))
     return _OVER_ITS_LIMIT if is_unexplained else None
 

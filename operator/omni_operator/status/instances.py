@@ -23,10 +23,10 @@ def instance_cause(instance: Instance, target: Target, findings: Findings) -> Ca
         cause
         for deployment in instance.deployments
         if (cause := refusal_cause(deployment))
-        # The placeholder still counts against the quota, for a moment after it has gone too.
+        # Ignore quota refusals in the hand-over: the placeholder counts until just after it has gone.
         and not (handing_over and cause.reason is Reason.QUOTA_EXCEEDED)
     ]
-    # The stages wait for the placeholder to run, so its pull is their cause too.
+    # The stages wait for the placeholder to run, so report a pending placeholder's cause as theirs.
     for pod in instance.placeholder_pods:
         if node_of(pod) and is_pending(pod) and not is_deleted(pod):
             return pod_cause(pod, findings)

@@ -33,7 +33,7 @@ _CONTAINER_FAULTS: Final = frozenset(
 _BACK_OFF: Final = re.compile(r'^Back-off pulling image "[^"]*"(: ErrImagePull: )?')
 _PULLED: Final = re.compile(r'image "([^"]+)"')
 _MISSING_OBJECT: Final = re.compile(r'(secret|configmap) "[^"]+" not found|couldn\'t find key .*')
-# One such failure may be chance; others repeat for certain.
+# These failures may be chance, so they count as retrying at first. All others are sure to repeat.
 _MAY_BE_CHANCE: Final = frozenset(
     {
         WorkerReason.ENGINE_FAILED,

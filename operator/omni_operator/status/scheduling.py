@@ -65,7 +65,7 @@ def scheduling_cause(pod: Manifest, instance: Instance, target: Target) -> Cause
     if _NO_CLASS.search(detail):
         return Cause(Reason.DEVICE_CLASS_MISSING, f"{who} cannot be placed: {detail}")
     if failed := _SELECTOR_ERROR.search(detail):
-        # The rest of the message names a claim, which is another for each pod.
+        # Quote only the selector's error. The rest names a claim, which differs for each pod.
         return Cause(Reason.DEVICE_SELECTOR_FAILED, f"{who} cannot be placed: {failed[0]}")
     if instance.node and not placeholder:
         if instance.serving:

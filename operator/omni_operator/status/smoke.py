@@ -16,7 +16,7 @@ def smoke_status(plan: Plan, findings: Findings) -> SmokeTestStatus | None:
     release = plan.target.goal.target
     if release is None:
         return None
-    # The only ready pod that a plan asks about is a head with this to tell.
+    # A plan asks a ready pod for its report only if it is a head with a smoke outcome to tell.
     reports = (findings.reports.get(name_of(pod)) for pod in plan.ask if is_ready(pod))
     told = (report.smoke or SmokeOutcome(answered=False) for report in reports if report and report.ready)
     outcome = release.smoke or next(told, None)

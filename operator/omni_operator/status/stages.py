@@ -47,7 +47,7 @@ def omni_stage_status(omni_stage: Manifest, plan: Plan, owner: Owner) -> OmniSta
     stage = label(omni_stage, labels.STAGE)
     selector = owner.selector | {labels.STAGE: stage}
     if (release := plan.target.goal.target) and release.intent.autoscaling:
-        # Two HPAs whose selectors share a pod both stop, and the pipeline's has the heads.
+        # Select only workers: the pipeline's HPA has the heads, and two HPAs that share a pod both stop.
         selector[labels.ROLE] = Role.WORKER.value
     serving: Sequence[Instance] = [instance for instance in plan.instances if instance.serving]
     return OmniStageStatus(

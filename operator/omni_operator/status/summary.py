@@ -68,7 +68,7 @@ def summarize(plan: Plan, observed: Observed, findings: Findings) -> Summary:
         conditions=_conditions(plan, observed, not_ready, not_scaled),
         warnings=[*pipeline_warnings(plan, observed), *smoke_warnings(plan, smoke)],
         profile=revision.profile if revision else None,
-        # A suspended pipeline's new revision is not stored, so it must not become the one to hold on to.
+        # Keep the last revision while suspended, because the new one is not stored.
         revision=revision.name if revision and not plan.suspended else last.get("revision"),
         last_good_revision=good.name if good else None,
         smoke_test=smoke,

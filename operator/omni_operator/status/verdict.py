@@ -14,7 +14,7 @@ from omni_operator.status.reasons import Cause, Reason
 from omni_operator.status.scheduling import setback_cause
 
 _NO_ROOM: Final = frozenset({Reason.INSUFFICIENT_GPUS, Reason.QUOTA_EXCEEDED, Reason.REPLICA_DOES_NOT_FIT})
-# More would hide the first, and the next edit shows the rest.
+# The most problems in one message. More would bury the first, and the next edit shows the rest.
 _MAX_PROBLEMS: Final = 10
 
 Causes = Mapping[str, Cause | None]

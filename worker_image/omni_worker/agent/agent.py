@@ -98,11 +98,11 @@ class Agent:
             problem := version.problem(version.installed(), settings.plan.engine_version)
         ):
             raise WorkerError(Reason.ENGINE_VERSION_UNSUPPORTED, problem)
-        # The directory outlives a container.
+        # Clear the work directory, which survives a restart of the container.
         shutil.rmtree(settings.work_dir, ignore_errors=True)
         for stage in settings.stages:
             settings.runtime_dir(stage).mkdir(parents=True)
-        # Only to fail now, and not after the download, where there is no RDMA.
+        # Called only for its check, so that missing RDMA fails before the download and not after it.
         connector_environment(settings.plan.connector, pod_ip=settings.pod_ip, runtime_dir=settings.work_dir)
         settings.deploy_file.write_text(deploy_file_text(settings.plan, pod_ip=settings.pod_ip))
 
@@ -137,7 +137,7 @@ class Agent:
         settings = self._settings
         if self._head:
             await self._wait_for_a_key()
-        # Already now, as any other report would say that this run has its weights.
+        # Set this first, so that no report in the meantime says that this run has its weights.
         self._member.downloading = True
         for runner in self._runners:
             await runner.import_engine()
@@ -162,7 +162,7 @@ class Agent:
                     await self._look_after(runner, model)
 
     async def _look_after(self, runner: Runner, model: str) -> bool:
-        """Whether its model has been stopped."""
+        """Restarts the runner if it needs that. Returns whether its model was stopped."""
         before = runner.restarts.total()
         if await runner.look() and not self._member.stopping:
             await runner.start(model)

@@ -9,7 +9,7 @@ from omni_worker.contract.plan import API_KEY_VARIABLE, API_PORT, MASTER_PORT, L
 from omni_worker.deploy_file import engine_arguments
 from omni_worker.engine import link
 
-# The agent ends a start that is stuck, and the engine cannot tell that from one that is slow.
+# In effect no engine time-out. The agent ends a stuck start, as only it can tell stuck from slow.
 _START_SECONDS: Final = 7 * 24 * 3600
 # Only a frozen runner takes this long to notice. The agents see a dead one at once.
 _HEARTBEAT_TIMEOUT_SECONDS: Final = 15

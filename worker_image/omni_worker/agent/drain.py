@@ -6,7 +6,7 @@ from omni_worker.engine.link import Api, Door, HeadState
 
 # From turning unready until no node sends new connections: two probes, then the endpoints.
 PROPAGATION_SECONDS: Final = 6
-# Requests that still arrive show that some proxy has not heard yet.
+# The drain waits for this long with no request, since a late one shows that a proxy still routes here.
 QUIET_SECONDS: Final = 2
 # Time for a close frame to leave before the engine is stopped.
 _LAST_CALL_SECONDS: Final = 2
@@ -15,7 +15,7 @@ _LAST_CALL_SECONDS: Final = 2
 def door(*, can_serve: bool, unready_seconds: float | None) -> Door:
     if unready_seconds is None:
         return Door.OPEN
-    # A client that lost its connection now could be sent straight back.
+    # Keep idle connections until the Service has dropped this pod, or their clients could come straight back.
     return Door.CLOSING if can_serve and unready_seconds < PROPAGATION_SECONDS else Door.CLOSED
 
 

@@ -79,7 +79,7 @@ class Fetch:
 
     def _offline(self) -> FetchError | None:
         hub_is_closed = self._from_hub and self._environment.get(_OFFLINE_VARIABLE, "").lower() in _TRUE
-        # A bucket is no hub, and may be the one source of a cluster that is cut off.
+        # Offline does not apply to buckets, which may be the only source of an air-gapped cluster.
         if hub_is_closed or (self._model.offline and self._model.source.startswith(MODELSCOPE_SCHEME)):
             return FetchError(Reason.MODEL_NOT_FOUND, "it is not in the cache, and the pipeline is offline")
         return None
@@ -114,7 +114,7 @@ class Fetch:
 
     def _make_room(self, listing: Listing, folder: Path) -> None:
         if self._node_cache:
-            # The scratch volume is on the kubelet's own disk.
+            # The work directory is on the kubelet's disk, so the same device means that the cache is too.
             shared = folder.stat().st_dev == self._settings.work_dir.stat().st_dev
             self._node_cache.make_room(folder.name, listing.size, on_kubelets_disk=shared)
         else:

@@ -25,7 +25,7 @@ def step_timeout(environment: Mapping[str, str]) -> float:
 class HangWatch:
     def __init__(self, timeout: float, now: float) -> None:
         self.looked = now
-        # How long a step has stood still. It counts looks, so a pause of the whole node adds only one.
+        # How long a step has stood still. Counted per check, so a pause of the whole node adds only one.
         self.still_seconds = 0
         self._timeout = timeout
         self._pulses: Mapping[int, Pulse] = {}

@@ -37,7 +37,7 @@ class Head:
         return Instance(self._settings.plan, evictions=self.evictions, stalls=self.stalls)
 
     def _start_over(self) -> None:
-        """A runner registers once, so every member must start again with the next engine."""
+        """Disconnects all members so that they restart, as a runner registers with only one engine."""
         self.instance = self._new_instance()
         for connection in self._connections:
             connection.close()
@@ -65,7 +65,7 @@ class Head:
                     self._runner.finishing_start = instance.all_loaded and instance.engine.api is None
                     await asyncio.sleep(TICK_SECONDS)
             except OSError as error:
-                # While it starts, its progress is watched in other ways.
+                # Restart only an engine whose API was up. The progress of a start is watched elsewhere.
                 if instance is self.instance and instance.engine.api is not None:
                     frozen = isinstance(error, TimeoutError)
                     self._runner.condemn("frozen" if frozen else "crashed")

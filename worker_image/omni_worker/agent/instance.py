@@ -169,7 +169,7 @@ class Instance:
     def _next_to_register(self, stage: int, member: MemberState) -> bool:
         if self.engine.routing or not self.engine.listening:
             return self.engine.routing
-        # A starting head talks to one replica of each stage. Others would only wait for it.
+        # While the head starts, admit one replica of each stage at a time. Others would only wait.
         runners = [(owner, runner) for owner, runner in self._runners() if runner.stage == stage]
         taken = any(runner.phase in (Phase.LOADING, Phase.LOADED) for _, runner in runners)
         first = next((owner.id for owner, runner in runners if runner.phase is Phase.WAITING), None)

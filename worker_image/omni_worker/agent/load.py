@@ -27,7 +27,7 @@ class Load:
 
     @property
     def _waiting(self) -> int:
-        """Refused callers are demand too. Without them, the limit would cap the signal."""
+        """The refused callers. They count as load, or the request limit would cap the autoscaler's signal."""
         return self._engine.api.waiting if self._engine.api else 0
 
     def total(self) -> int | None:
@@ -41,6 +41,6 @@ class Load:
         if stage.id == self._first:
             return unfinished + self._waiting
         if stage.kind is StageKind.DIFFUSION:
-            # Such a stage is given a request only with all of its input.
+            # A diffusion stage gets a request only with all of its input, so every unfinished one is work.
             return unfinished
         return min(unfinished, round(fmean(count for _, count in self._working[stage.id])))

@@ -155,6 +155,6 @@ class Member:
         self.orders = None
         self._prover.follow(())
         for runner in self._runners:
-            # One that has not registered yet can still join the next head.
+            # Restart only runners that registered with the lost head. The others can join the next one.
             if not runner.is_head and runner.phase in (Phase.LOADING, Phase.LOADED):
                 runner.condemn("head_lost")

@@ -109,7 +109,7 @@ class Metrics(Collector):
                 yield "omni_stage_startup_seconds", "", stage | {"phase": phase}, seconds
             for edge in self._settings.plan.edges:
                 if edge.wired and runner.stage.id in (edge.source, edge.target):
-                    # A counter that first appears above zero has no increase.
+                    # Start at 0: Prometheus sees no increase in a counter that first appears above zero.
                     for name in ("omni_edge_expired", "omni_edge_errors", "omni_edge_timeouts"):
                         yield name, "_total", self._edge(edge.source, edge.target), 0
             for stats in read_stats(self._settings.runtime_dir(runner.stage, runner.copy)):

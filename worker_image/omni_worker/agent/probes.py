@@ -15,7 +15,7 @@ async def serve_probes(
     port: int, report: Callable[[], Report], registry: CollectorRegistry
 ) -> AsyncIterator[None]:
     async def liveness(_: web.Request) -> web.Response:
-        # The agent judges the engine itself, so only a hung agent needs the kubelet.
+        # Always succeeds: the agent watches the engine, so the kubelet need only catch a hung agent.
         return web.Response(text="alive\n")
 
     async def readiness(_: web.Request) -> web.Response:

@@ -7,7 +7,7 @@ from omni_worker.agent.processes import Usage
 LOOK_SECONDS: Final = 5
 IDLE_SECONDS: Final = 180
 SUSPENDED_SECONDS: Final = 10
-# A hung collective spins, so work alone proves little after this long.
+# A start that logs and loads nothing for this long is stuck even if it uses CPU, as a hung collective does.
 SPINNING_SECONDS: Final = 3600
 # An idle engine's timers use less than this share of a core.
 _BUSY_SHARE: Final = 0.05

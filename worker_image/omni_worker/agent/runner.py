@@ -25,12 +25,12 @@ from omni_worker.engine.wiring import connector_environment
 
 Cause = Literal["crashed", "frozen", "hung", "evicted", "head_lost"]
 
-# A restart here is spared the kubelet's back-off. A runner that keeps failing deserves it, and a status.
+# The agent restarts runners with no back-off. At this many failures it exits, for a back-off and a status.
 FAILURES_IN_A_ROW: Final = 3
 STEADY_SECONDS: Final = 30
 # Older lines of a runner that has served hold errors that it survived.
 _SECONDS_OF_A_CRASH: Final = 10
-# These say nothing against a runner's launcher, so it is kept even where there is no warm process.
+# These causes are not the launcher's fault, so it is reused even where there is no warm process.
 _LAUNCHER_IS_SOUND: Final[frozenset[Cause]] = frozenset({"evicted", "head_lost"})
 _UNLOAD_SECONDS: Final = 10
 _ANSWER_POLL_SECONDS: Final = 0.05
@@ -91,7 +91,7 @@ class Runner:
             self._read_marks()
 
     def condemn(self, cause: Cause) -> None:
-        """Have it started again at the next look."""
+        """Marks the runner to be restarted at the next `look`."""
         self._condemned = self._condemned or cause
 
     def note_routable(self) -> None:
@@ -133,7 +133,7 @@ class Runner:
         for pulse in pulse_files(self._directory):
             pulse.unlink()
         if Mark.LOADED in self._times:
-            # The weights are there already.
+            # A restart downloads nothing, as the last start has loaded the weights.
             self.start_seconds["download"] = 0
         self._marks, self._times, self._watch = {}, {None: time.monotonic()}, None
         timeout = hangs.step_timeout(stage_environment(self._settings, self.stage))
@@ -159,7 +159,7 @@ class Runner:
         model_pid = self._marks.get(Mark.LOADED)
         code = int(self._marks[Mark.ENDED]) if Mark.ENDED in self._marks else process.exit_code
         died = code is not None or (model_pid and not processes.is_alive(int(model_pid)))
-        # The head may hear of a crash, and evict the replica, before we look.
+        # A crash replaces "evicted" as the cause: the head may evict a crashed replica before this check.
         if (died or Mark.FAILED in self._marks) and self._condemned in (None, "evicted"):
             self._condemned = "crashed"
         if self._condemned is None and (stuck := self._stuck_start(process)):
@@ -185,7 +185,7 @@ class Runner:
         return not is_kept
 
     async def _unload(self, process: Process, cause: Cause) -> bool:
-        """Ends all of a runner but its first process. Whether that then starts the stage again."""
+        """Kills all but the runner's first process. Returns whether that one will start the stage again."""
         if self._marks.get(Mark.IMPORTED) == WARM:
             answer = Mark.IMPORTED
         elif cause in _LAUNCHER_IS_SOUND and not self.is_head and Mark.REGISTERED in self._marks:
@@ -193,7 +193,7 @@ class Runner:
         else:
             return False
         self.on_stop()
-        # Or it could act on its children's end before it is told why.
+        # Pause the first process, so that it cannot react to its children's end before it is told why.
         with process.paused():
             if not await process.kill_descendants():
                 return False
@@ -251,7 +251,7 @@ class Runner:
             return None
         if not self._served:
             return engine_error(process.last_lines)
-        # A model's process that left no last words was killed, so only the launcher's own error counts.
+        # A model process with no last words was killed, so use the log only if the launcher itself failed.
         return engine_error(process.lines_since(ended - _SECONDS_OF_A_CRASH)) if code else None
 
     def _judge_crash(self, error: str | None, code: int | None) -> None:

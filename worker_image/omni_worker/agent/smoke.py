@@ -37,7 +37,7 @@ class SmokeTest:
         self._request = request
         self._redact = redact
         self._keys = Keys(settings.plan.server.key_dirs, settings.environment.get(API_KEY_VARIABLE))
-        # These two outlive the container.
+        # These two files are beside the work directory, so they survive a restart of the container.
         self._attempt = settings.work_dir.with_name("omni-smoke-attempt")
         self._proof = settings.work_dir.with_name("omni-smoke-required")
         self._outcome: SmokeOutcome | None = None
@@ -53,7 +53,7 @@ class SmokeTest:
             and report.obstacle
             and report.obstacle.reason != Reason.DRAINING
         ):
-            # The request may have brought a stage down, and its restart must not hide why.
+            # Report the smoke failure instead: the request may have crashed the stage that is now restarting.
             changes["obstacle"] = self._failure()
         return report.model_copy(update=changes)
 
@@ -79,7 +79,7 @@ class SmokeTest:
             wait = min(2 * wait, _LONGEST_RETRY_SECONDS)
 
     async def _try(self) -> str | None:
-        # A wrong guess that ends the container would otherwise do so at every start.
+        # Do not repeat an optional request that ended the container, or it would do so at every start.
         if self._attempt.exists() and not (self._request.required or self._proof.exists()):
             return f"POST {self._request.path} was under way when the container ended"
         self._attempt.touch()

@@ -27,7 +27,7 @@ class Traffic:
 
     def add(self, api: Api | None) -> None:
         for each in api.answered if api else ():
-            # A counter that first appears above zero has no increase, and the first errors would not show.
+            # Start the 500s at 0. Prometheus sees no increase in a counter that first appears above zero.
             self.requests[each.route, HTTPStatus.INTERNAL_SERVER_ERROR.value, each.key] += 0
             self.requests[each.route, each.status, each.key] += 1
             durations = self.durations[each.route, each.status]

@@ -37,7 +37,10 @@ def _in_image(mount: Path) -> Path:
 
 
 def _named(settings: Settings, folder: Path, name: str) -> str:
-    """A path, because parts of the engine ignore a revision. It ends in the name, which other parts read."""
+    """A link to the model's folder that ends in the model's name, which parts of the engine read.
+
+    The engine gets a path and not a hub id, because other parts of it ignore a revision.
+    """
     parts = [part for part in name.partition("://")[2].split("/") if part.strip(".")] or name.split("/")
     link = settings.work_dir.joinpath("models", digest(str(folder)), *parts[-2:])
     link.parent.mkdir(parents=True, exist_ok=True)

@@ -71,7 +71,7 @@ def refuse_body(outline: bytes, limit: TextLimit, *, route: str = "", whole: boo
         return Refusal(HTTPStatus.BAD_REQUEST, _not_json(error)) if whole else None
     if not isinstance(body, dict):
         return Refusal(HTTPStatus.BAD_REQUEST, "The body must be a JSON object, with the request's fields.")
-    # The field that asks for the cut may be in the part that has yet to come.
+    # Allow for truncation in a partial body, as `truncate_prompt_tokens` may be in the part still to come.
     may_be_cut = not whole or route == "/tokenize" or body.get("truncate_prompt_tokens")
     most = max(limit.characters, _UNSTATED_CHARACTERS if may_be_cut else 0)
     try:

@@ -85,7 +85,7 @@ class Exchange:
         call.on_accepted = self._release_start
 
     async def serve(self, app: App, uploads: Uploads, *, takes_place: bool) -> None:
-        """The place is taken last, so neither a slow upload nor a bad one keeps a good request out."""
+        """Reads the body before it takes a place, so that a slow or bad upload keeps no good request out."""
         refusal = await self._read_body(uploads)
         if self._left.is_set():
             return
@@ -101,7 +101,7 @@ class Exchange:
                 await self.refuse(self._call.failure or Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, message))
             elif not self._answered:
                 self._note_late_error(HTTPStatus.INTERNAL_SERVER_ERROR)
-                # Raw audio has no way to say that it failed, except by not ending properly.
+                # Drop the connection: raw audio has no other way to tell the client that it failed.
                 self._hang_up()
         finally:
             self._call.release()
@@ -113,7 +113,7 @@ class Exchange:
         await self._refuser(refusal)(self._scope, self._receive, self._send_refusal)
 
     async def _send_refusal(self, message: Message) -> None:
-        # Such a client sends no body after a refusal, and its next request would be read as one.
+        # Close on a client that awaits `100 Continue`: its next request would be read as the unsent body.
         withheld = b"expect" in self._headers and not self._body_began
         if message["type"] == "http.response.start":
             await self._send(with_header(message, b"connection", b"close") if withheld else message)
@@ -218,7 +218,7 @@ class Exchange:
             self._answered = True
             if self._call.failure and self._call.status == HTTPStatus.OK:
                 self._note_late_error(self._call.failure.status)
-            # Before the client can see the end, so that its next request finds the place free.
+            # Release the place before the client sees the end, so that its next request finds it free.
             self._call.release()
         await self._send(message)
 
@@ -231,7 +231,7 @@ class Exchange:
             # The engine's handlers turn many a caller's mistake into a 500, or leave out the field.
             await self.refuse(failure)
         elif status == HTTPStatus.OK and b"content-length" not in headers and not self._call.work:
-            # A stream says 200 before the engine has looked at the request.
+            # Hold back the 200: a stream sends it before the engine has looked at the request.
             self._held_start = message
         else:
             await self._send(message)

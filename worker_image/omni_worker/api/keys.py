@@ -36,7 +36,7 @@ def _version(folder: Path) -> object:
 
 
 def _entries(folder: Path) -> Iterator[tuple[str, bytes]]:
-    # The links beside `..data` are made after it has moved, so a new entry shows here first.
+    # Read through `..data`: the kubelet swaps that link before it makes the links for new entries.
     current = folder / _CURRENT_VERSION
     with suppress(OSError):
         for file in (current if current.is_symlink() else folder).iterdir():

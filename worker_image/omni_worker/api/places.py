@@ -13,7 +13,7 @@ _LONGEST_WAIT_SECONDS: Final = 30
 _WAITING_PER_PLACE: Final = 8
 # The weight of the latest request in the typical duration.
 _SMOOTHING: Final = 0.2
-# A caller that comes back too early spends one of its few retries, so a turn is longer than a request.
+# `Retry-After` allows this many request durations, as a caller that returns too early wastes a retry.
 _MARGIN: Final = 2
 
 

@@ -25,7 +25,7 @@ class Answered(Record):
 
 
 class Used(Record):
-    """Apart from `Answered`, as a video job outlasts its request and a WebSocket can last for hours."""
+    """Usage by key. Not in `Answered`, as a video job outlasts its request and a WebSocket can last hours."""
 
     key: str
     usage: Usage

@@ -67,7 +67,7 @@ class Socket:
         return bool(self._call.work)
 
     def close_between_turns(self, code: Close | None) -> None:
-        """Call it again and again, as a turn can also end in silence. None takes the order back."""
+        """Closes if no turn is under way. Call it repeatedly, as turns can end in silence. None cancels."""
         self._due = code
         if code and not self.is_working and self._turns.is_between(time.monotonic()):
             self.close(code)
@@ -136,5 +136,5 @@ class Socket:
         if message["type"] == "websocket.send":
             start = (message.get("text") or "")[:_TYPE_WITHIN_CHARACTERS]
             self._turns.said(message_type(start), time.monotonic())
-            # A caller that speaks without a pause is between turns only at this moment.
+            # Check here: a caller that speaks without a pause is between turns only at this moment.
             self.close_between_turns(self._due)

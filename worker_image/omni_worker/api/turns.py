@@ -6,7 +6,7 @@ from typing import Final
 # These start nothing that the caller waits for.
 _SET_UP: Final = frozenset({"ping", "session.config", "session.ping", "session.update", "video.frame"})
 _ENDS_A_TURN: Final = frozenset({"response.done", "response.output_audio.done", "session.done"})
-# A turn has no end that shows in some protocols. One that has been silent this long is taken as over.
+# Some protocols do not mark the end of a turn, so this much silence counts as its end.
 _SILENT_SECONDS: Final = 30
 _TYPE: Final = re.compile(r'"type"\s*:\s*"([\w.]{1,64})"')
 

@@ -127,7 +127,7 @@ def unpack(delivery: Delivery, *, pin: bool = False) -> object:
             return torch.empty(place.shape, dtype=dtype)
         if place.size < SMALLEST_VIEW_BYTES:
             return torch.frombuffer(bytearray(part), dtype=dtype).view(place.shape)
-        # Of `data` itself: the tensor keeps that object alive, and with it the block.
+        # View `data` itself, not a slice: the tensor must keep that object alive to hold the block.
         flat = torch.frombuffer(data, dtype=dtype, count=place.size // dtype.itemsize, offset=place.offset)
         return flat.view(place.shape)
 
@@ -140,7 +140,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 
 def _pin(memory: Memory, gpu: int) -> None:
-    """All of it at once: CUDA refuses a copy that spans two pinned ranges."""
+    """Pins the whole mapping at once, because CUDA refuses a copy that spans two pinned ranges."""
     # Without a GPU named, a new thread would open a context on the first, at a cost to its memory.
     with _pinning, torch.cuda.device(gpu):
         if memory in _pinned:

@@ -39,7 +39,7 @@ class Landing:
         try:
             network.pull(offer.session, offer.base_address + offer.offset, block)
         except TimeoutError:
-            # Mooncake cannot cancel a pull. Over TCP, a new start is cheap, and ends the old connections.
+            # Mooncake cannot cancel a pull. Over TCP, restart it: that is cheap, and ends old connections.
             if self._transport is Transport.TCP:
                 network.when_ended(release)
                 self._network = None

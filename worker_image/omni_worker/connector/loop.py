@@ -56,7 +56,7 @@ class Loop:
         os.eventfd_write(self._bell, 1)
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
-        # These refer to the loop's owner, whose arena should go as soon as it does.
+        # Drop the callbacks: they refer to the loop's owner, and would keep its arena alive.
         self._tick = lambda: None
         self._handlers.clear()
         self._tasks.clear()

@@ -161,7 +161,7 @@ class Receiver:
         elif isinstance(link, LocalLink):
             self._read_locally(source, link, offer, want)
         elif local := source.connect_locally():
-            # We asked before this sender was listening, and so could not tell that it is beside us.
+            # The sender turns out to be local (it was not listening when we asked), so ask again locally.
             link.send(notices.Decline(offer.loan))
             local.send(notices.Want(offer.key))
         else:
@@ -197,7 +197,7 @@ class Receiver:
             pull.link.send(notices.Done(loan))
         else:
             pull.link.send(notices.Decline(loan))
-            # Its frames would keep a Mooncake engine alive that the landing has dropped.
+            # Drop the traceback, whose frames would keep a discarded Mooncake engine alive.
             self._give_up(loan, error.with_traceback(None))
 
     def _conclude(self, verdict: notices.Verdict) -> None:

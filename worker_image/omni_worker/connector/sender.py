@@ -85,7 +85,7 @@ class Sender:
         self._waiters: dict[str, _Waiter] = {}
         self._loans: dict[int, _Loan] = {}
         self._lent_bytes = 0
-        # A random start, so that a restarted sender vouches for none of its forerunner's loans.
+        # Start at random, so that a restarted sender confirms no loan of the process before it.
         self._loan_ids = itertools.count(secrets.randbits(62))
         self._local_readers: set[LocalLink] = set()
         self._loop = Loop(
@@ -152,7 +152,7 @@ class Sender:
         self.stats.flush(closing=True)
 
     def _listen(self, sockets: ExitStack) -> None:
-        # The local socket comes first: a reader that is offered a pull looks for it once more.
+        # Listen locally first: a reader that is offered a pull checks once more for the local socket.
         if self._settings.shared_memory:
             path = self._settings.socket_path(self.address)
             listener = sockets.enter_context(links.listen_locally(path))
@@ -175,7 +175,7 @@ class Sender:
             return
         with self._lock:
             self._waiters = {key: waiter for key, waiter in self._waiters.items() if waiter.link is not link}
-            # The reader may have used these, so no other may have them.
+            # Settle the lost reader's loans. It may have used the payloads, so no other reader gets them.
             for loan in [loan for loan, held in self._loans.items() if held.link is link]:
                 self._settle(loan)
         self._local_readers.remove(link)
@@ -265,7 +265,7 @@ class Sender:
         with self._lock:
             self._waiters = {key: waiter for key, waiter in self._waiters.items() if waiter.lapses > now}
             for loan, held in list(self._loans.items()):
-                # A remote reader uses nothing without a verdict, so the payload is still unread.
+                # Take back a lapsed remote loan: without a verdict, the reader cannot have used the payload.
                 if isinstance(held.link, RemoteLink) and held.lapses <= now:
                     self.stats.count_timeout(held.stored.edge)
                     self._take_back(loan)

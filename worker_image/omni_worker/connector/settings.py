@@ -54,7 +54,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         rdma = networked and connector.protocol is Protocol.RDMA
         placement = topology.nearest(connector.nics) if rdma else topology.Placement()
         if rdma:
-            # A proof's small buffer would pass where these, one to send and one to read, do not.
+            # Check the lock limit for both full buffers (send and read), as a proof's small one would pass.
             topology.allow_locking(2 * connector.buffer_bytes)
         return cls(
             host=pod_ip,

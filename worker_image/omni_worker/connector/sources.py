@@ -78,7 +78,7 @@ class Source:
                 self.memory = Memory(descriptor)
             finally:
                 os.close(descriptor)
-            # The sender reuses our blocks when the connection ends, so it must outlive every view.
+            # Hold the connection open while any view lives, as the sender reuses our blocks once it ends.
             weakref.finalize(self.memory, link.socket.dup().close).atexit = False
         elif self.memory is not None and (data := link.receive()) is not None:
             self._hear(self, link, data)

@@ -126,7 +126,7 @@ class Recorder:
             stats.expired += 1
 
     def count_refusal(self) -> None:
-        """A notice that cannot be read names no edge, so it is laid to the first."""
+        """Counts an unreadable notice as an error of the first edge, since it names no edge itself."""
         for edge in self.edges()[:1]:
             self.count_error(edge)
 

@@ -36,7 +36,7 @@ _FIRST_LIMIT: Final = 1024
 _HELD_BODIES: Final = 4
 _LEAST_HELD_BYTES: Final = 512 << 20
 _LONGEST_MESSAGE_BYTES: Final = 16 << 20
-# The kernel would take megabytes of an answer, and hide for minutes that nobody reads them.
+# Caps unsent bytes in the kernel, whose megabytes of buffer would hide a stalled reader for minutes.
 _UNSENT_BYTES: Final = 128 << 10
 
 
@@ -164,7 +164,7 @@ class ApiGuard:
                 await exchange.serve(self._engine, self._uploads, takes_place=call.method == "POST")
             finally:
                 self._connections.end(client, time.monotonic())
-                # A video job is meant to go on after its answer.
+                # Abort leftover work only after an error, as a video job goes on after its answer.
                 if self._served and call.outcome >= HTTPStatus.BAD_REQUEST:
                     await self._served.abandon(call)
 

@@ -7,7 +7,7 @@ from typing import Final
 
 from omni_worker.engine.link import Api, Door
 
-# A client that is still sending would race with a close. It gets `Connection: close` instead.
+# A drain closes only connections idle for this long. Busier ones get `Connection: close`, to avoid a race.
 IDLE_SECONDS: Final = 2
 # A client that has taken nothing of its answer for this long has stopped reading.
 UNREAD_SECONDS: Final = 30

@@ -50,7 +50,7 @@ class OperatorConnector(SharedMemoryConnector):  # type: ignore[misc]
         self._settings = settings or Settings.from_environment()
         self.config = config
         self.stage_id = int(config.get("stage_id", -1))
-        # Only the KV manager leaves the stage out. Diffusion payloads use its connector too.
+        # Only the KV manager passes no `stage_id`. Diffusion payloads use its connector too.
         self._for_kv = "stage_id" not in config
         self.supports_raw_data = self._for_kv
         self.on_arrival: Callable[[], None] = lambda: None
@@ -167,13 +167,13 @@ class OperatorConnector(SharedMemoryConnector):  # type: ignore[misc]
         if (delivery := receiver.take(key, sender, edge=edge, wait=wait)) is None:
             return None
         try:
-            # The KV manager and the diffusion runner copy to the GPU with blocking calls. Models may not.
+            # Pin only for the KV manager and diffusion runner, whose GPU copies block. A model's may not.
             payload = codec.unpack(delivery, pin=self._for_kv)
             return OmniSerializer.decoder._post_process(payload), len(delivery.data)
         except Exception as error:
             receiver.stats.count_error(edge)
             if not self._for_kv:
-                # The payload is gone, and the engine would go on asking for it.
+                # Fail the request: the payload is gone, and the engine would go on asking for it.
                 lost_payloads.fail(_request_of(key), "while its payload was read", error)
             raise
 

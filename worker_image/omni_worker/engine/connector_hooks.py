@@ -32,7 +32,7 @@ def _register(factory: ModuleType) -> None:
 
 
 def _one_port_for_all_replicas(initialization: Foreign) -> None:
-    """Replica ids only grow, and the engine's ports would run out with the 16th. Each has its own address."""
+    """Gives all replicas one port, as each has its own address. The engine's ports run out at replica 16."""
     initialization.KV_REPLICA_PORT_STRIDE = 0
 
 
@@ -116,7 +116,7 @@ def _require_kv_cache(module: ModuleType) -> None:
         misses.any = False
         return original(*args, **kwargs) and not misses.any
 
-    # These two end after the ranks have agreed, so all of them raise or none does.
+    # Both wrapped methods return after the ranks have agreed, so every rank raises or none does.
     def require(
         original: Callable[..., bool], self: Foreign, req: Foreign, *args: Foreign, **kwargs: Foreign
     ) -> bool:

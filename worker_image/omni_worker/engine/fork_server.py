@@ -24,7 +24,7 @@ _STARTERS: Final = (
 
 
 def _adopt(variables: dict[str, str]) -> None:
-    # Only the differences, because setproctitle finds a process's title through its original variables.
+    # Change only what differs: setproctitle finds a process's title through its original variables.
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     os.environ.update(variables.items() - os.environ.items())
@@ -68,7 +68,7 @@ def start() -> None:
         listener.bind(str(path))
         path.chmod(0o600)
         listener.listen()
-        # The server ends when the last writer has.
+        # The fork server exits once every process has closed the pipe's write end.
         alive_reader, alive_writer = os.pipe()
         if (pid := os.fork()) == 0:
             try:

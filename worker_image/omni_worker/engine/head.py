@@ -111,7 +111,7 @@ class Head:
             return await original(guard, **guard.server_options(options))
 
     def _follow(self, orders: HeadOrders) -> HeadState:
-        """Waits for both event loops, so a head that answers is a head that works."""
+        """Runs the orders on both event loops, so that an answer proves that neither is stuck."""
         if self._router.loop is None:
             return self._router.follow_while_starting(orders)
         state = asyncio.run_coroutine_threadsafe(self._router.follow(orders), self._router.loop).result()

@@ -54,7 +54,7 @@ class Mistakes:
         try:
             yield
         except Exception as error:
-            # One with a status has been judged already.
+            # An error with a `status_code` has been classified already, so leave it.
             if (
                 (call := current_call.get())
                 and faults.is_about_input(error)

@@ -20,7 +20,7 @@ OF_A_HEAD: Final = (
 
 
 def of_the_model_process() -> list[str]:
-    """These import GPU libraries, and one of those may start CUDA."""
+    """The modules that the model's process needs. They import GPU libraries, which may start CUDA."""
     from vllm_omni.platforms import current_omni_platform
 
     worker = current_omni_platform.get_omni_ar_worker_cls().rpartition(".")[0]

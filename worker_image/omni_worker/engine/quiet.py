@@ -50,7 +50,7 @@ class RequestFilter(logging.Filter):
         if call := current_call.get():
             if error:
                 call.blame(error)
-            # Work that outlasts its request, as a video job does, has no line of the guard's to fail in.
+            # Keep errors of work that outlasts its request, such as a video job: the guard cannot log them.
             if not call.ended or record.levelno < logging.ERROR:
                 return False
         elif not record.name.startswith(_PER_REQUEST) or Mark.LOADED.read(runtime_dir()) is None:

@@ -101,7 +101,7 @@ class Registrations:
                 reservation.close()
 
     def _reopen(self, first: Route) -> None:
-        """Replicas that queued behind a stage's first cannot take its place, so they register again."""
+        """Resets a stage's routes. Replicas queued behind its first cannot replace it, and re-register."""
         with self._master._alloc_lock:
             for key in [key for key in self._master._stage_routes if key[0] == first.stage]:
                 self._free(Route(*key))
@@ -128,7 +128,7 @@ class Registrations:
         def _(original: Callable[..., None], *args: Foreign) -> None:
             launch = args[-1]
             if (event := self._loading.get(launch.addresses.inputs[0])) is not None:
-                # The engine gives up the handshake when a process that it watches ends.
+                # Pose the event as a watched process: the engine gives up the handshake when one ends.
                 launch.watched_frontend_processes = [
                     SimpleNamespace(sentinel=event, name="replica", exitcode=None)
                 ]

@@ -124,7 +124,7 @@ class Router:
             dropped_by_engine = address in pool._addr_to_replica_id and not pool.get_client_by_addr(address)
             if (address in ordered or dropped_by_engine) and not self._registrations.abandon(address):
                 await self._orchestrator._membership.handle_unregister(route.stage, address)
-                # The engine would refuse a later replica that drew the same port.
+                # Forget the address, or the engine would refuse a later replica that got the same port.
                 pool._addr_to_replica_id.pop(address, None)
                 self._registrations.free(route)
 
@@ -147,7 +147,7 @@ class Router:
     def _handovers(self, idle: set[str]) -> Iterator[Handover]:
         pools = self._orchestrator.stage_pools
         for id_, request in self._orchestrator.request_states.items():
-            # A session waits for its user, for any length of time.
+            # Skip sessions: one may wait for its user for any length of time, which is no stall.
             if request.session_owned or request.streaming.enabled:
                 continue
             for stage in request.stage_submit_ts.keys() - request.finished_stage_ids:

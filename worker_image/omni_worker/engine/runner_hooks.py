@@ -12,7 +12,7 @@ from omni_worker.engine.link import Mark, runtime_dir
 from omni_worker.engine.patching import Foreign, Patch, around
 
 _HEARTBEAT_SECONDS: Final = 0.5
-# The agent ends a start that is stuck, and the engine cannot tell that from one that is slow.
+# In effect no engine time-out. The agent ends a stuck start, as only it can tell stuck from slow.
 _HANDSHAKE_MINUTES: Final = 7 * 24 * 60
 _WITHOUT_INPUT: Final = frozenset({"WAITING_FOR_CHUNK", "WAITING_FOR_INPUT", "WAITING_FOR_STREAMING_REQ"})
 
@@ -29,7 +29,7 @@ def launch_again_when_unloaded(launch: Callable[..., None], **arguments: Foreign
         if not unloaded.exists():
             return
         unloaded.unlink()
-        # That helper of multiprocessing was one of the children.
+        # The agent also killed multiprocessing's resource tracker, so hide the warning about it.
         warnings.filterwarnings("ignore", "resource_tracker: process died unexpectedly")
 
 

@@ -56,7 +56,7 @@ class Voices:
 
         @around(module.OmniOpenAIServingSpeech, "_evict_existing_upload")
         def _(_original: Callable[..., None], speech: Foreign, name: str, _as_typed: str) -> None:
-            """The engine would delete a voice before it has looked at the upload that is to replace it."""
+            """Only forgets the old voice. The engine would delete it before it has checked the new upload."""
             _forget(speech, name)
 
     async def follow(self, speech: Foreign) -> None:
@@ -65,7 +65,7 @@ class Voices:
             return
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                # A look that began earlier may have missed the voice.
+                # Wait out a scan that is under way, then scan again: it may have missed the voice.
                 if self._look and not self._look.done():
                     await asyncio.shield(self._look)
                 if not self._look or self._look.done():
@@ -119,6 +119,6 @@ def _adopt(speech: Foreign, headers: dict[tuple[str, int], _Header]) -> None:
             _forget(speech, name)
     for name, voice in stored.items():
         speech.uploaded_speakers.setdefault(name, voice)
-        # The stages cache a voice under its name and this time, so a later upload must get a later one.
+        # Stages cache a voice by name and timestamp, so the next upload must get a later timestamp.
         speech._last_upload_ts = max(speech._last_upload_ts, voice["created_at"])
     speech._drop_shadowing_uploads()

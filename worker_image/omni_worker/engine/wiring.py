@@ -18,9 +18,9 @@ REPLACE_DEFAULT_VARIABLE: Final = "OMNI_WORKER_REPLACE_DEFAULT_CONNECTOR"
 
 # `auto` makes the head tell readers the address under which the sending replica registered.
 _ADDRESS: Final[Settings] = {"host": "auto", "zmq_port": settings.BASE_PORT}
-# The engine would draw a new one in each process. An instance has its shared memory to itself.
+# A fixed scope, as the engine would draw one per process. Instances share no memory, so it cannot clash.
 _SCOPE: Final[Settings] = {"wakeup_scope": "instance"}
-# These would point readers away from that replica.
+# Dropped from an edge's options, because they would point readers away from the sending replica.
 _FIXED_SENDER_KEYS: Final = frozenset({"sender_host", "sender_zmq_port", "outgoing"})
 
 

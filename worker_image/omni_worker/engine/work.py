@@ -114,7 +114,7 @@ class Work:
 
         @around(module.AsyncOmni, "_final_output_handler")
         def _(original: Callable[..., None], client: Foreign) -> None:
-            """The first request starts a task that serves them all, and that must not count as its own."""
+            """Starts the task that serves all requests in an empty context, so the first does not own it."""
             contextvars.Context().run(original, client)
 
     def _patch_outputs(self, module: ModuleType) -> None:

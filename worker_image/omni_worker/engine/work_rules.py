@@ -34,7 +34,7 @@ _SIDES: Final = (("width", "height"), ("target_w", "target_h"))
 _SCALES: Final = ("guidance_scale", "guidance_scale_2", "true_cfg_scale")
 # These index a table on the GPU, where a wrong one ends the process.
 _FROM_THE_FIRST_STAGE: Final = frozenset({"prior_token_ids", "prior_token_image_ids"})
-# The head prepares these with the first stage's vocabulary, and a later stage would get them unprepared.
+# Sampling parameters that only the first stage takes: the head prepares them with that stage's vocabulary.
 _FIRST_STAGE_ONLY: Final = (
     "allowed_token_ids",
     "bad_words",

@@ -88,7 +88,7 @@ class Hub(Store):
                 listing, (f for f in listing.files if f.size <= constants.MAX_HTTP_DOWNLOAD_SIZE), folder
             )
         path = self._snapshot(listing.version, folder)
-        # Only now does the branch or tag lead here, so an offline pod still finds the last whole version.
+        # Update the branch or tag last, so that an offline pod always finds a complete version.
         reference = folder / self._repository / "refs" / (self.revision or constants.DEFAULT_REVISION)
         if self.revision != listing.version:
             reference.parent.mkdir(parents=True, exist_ok=True)

@@ -39,7 +39,7 @@ class RemoteFile(Record):
         return (folder / self.target).exists() or (folder / self.final).exists()
 
     def bytes_in(self, folder: Path) -> int:
-        # The part comes first, as it may be renamed at any moment.
+        # Check the partial file first, as it may be renamed to the final one at any moment.
         with suppress(OSError):
             return min(self.part(folder).stat().st_size, self.size)
         return self.size if self.is_in(folder) else 0

@@ -22,15 +22,15 @@ from omni_worker.weights.listing import FetchError
 
 log = logging.getLogger(__name__)
 
-# By default a kubelet evicts pods when less than the first share of its disk is free, and it cannot empty
-# this cache. It removes images below the second, so unused entries go then.
+# By default a kubelet evicts pods below 10% free disk, and it cannot empty this cache. It removes images
+# below 15%, so unused entries are removed then too.
 _EVICTION_SHARE: Final = 0.10
 _COMFORTABLE_SHARE: Final = 0.15
 _SHARED_WITH_GROUP: Final = stat.S_IRWXU | stat.S_IRWXG | stat.S_ISGID
 
 
 def prepare(folder: Path) -> None:
-    """Runs as root, whose folder the kubelet has just made, and opens it to the pod's group alone."""
+    """Opens the root-owned folder that the kubelet has just made to the pod's group alone. Runs as root."""
     found = folder.stat()
     if found.st_uid == os.getuid() and not found.st_mode & stat.S_IWGRP and not any(folder.iterdir()):
         os.chown(folder, -1, os.getgid())
@@ -104,7 +104,7 @@ class NodeCache:
             self.folder(entry.name).rename(self._root / "trash")
             shutil.rmtree(self._root / "trash")
         reserve = int(disk.total * _EVICTION_SHARE)
-        # Pods run on a disk that is fuller already only if this kubelet's threshold is lower.
+        # Reserve nothing on another disk, or on one already past the default: its kubelet allows that.
         reserve *= on_kubelets_disk and disk.free > reserve
         others = sum(entry.coming for entry in entries) - own.coming
         check_free_space(self._root, own.coming, set_aside=reserve + others)

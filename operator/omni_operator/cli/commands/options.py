@@ -20,7 +20,7 @@ _QUIET_FLAGS: Final = (
 
 
 def connection_options() -> list[click.Option]:
-    """They fill in the context's Kubectl, so that they work before and after the command's name."""
+    """The connection flags. They fill in the context's Kubectl, so they work before or after the command."""
     return [
         click.Option(
             ["-n", "--namespace"],

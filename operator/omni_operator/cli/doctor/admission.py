@@ -49,7 +49,7 @@ def check_pod_security(namespace: str, level: str | None, needs: Needs | None) -
 
 
 def _breaches(pod: Manifest, level: str) -> Iterator[str]:
-    """The rules that the operator's pods can break, and the usual ones for a pod template to."""
+    """The pod's breaches of a Pod Security level. Checks only what our pods or a usual template can break."""
     yield from (field for field in ("hostIPC", "hostNetwork", "hostPID") if pod.get(field))
     if any("hostPath" in volume for volume in pod.get("volumes", [])):
         yield "hostPath volumes"

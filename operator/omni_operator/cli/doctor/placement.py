@@ -51,7 +51,7 @@ def check_room(needs: Needs, nodes: Sequence[Manifest], others: Sequence[Manifes
     """`others` are the pods of other workloads, if the user may see them."""
     apart: list[_Unit] = [[pod] for pod in needs.pods]
     units: list[_Unit] = [needs.pods] if needs.one_node else apart
-    # A pod that fits nowhere by itself has another cure than pods that do not fit together.
+    # Check each pod alone first: one that fits nowhere needs different advice than a set that does not fit.
     for unit in (*apart, *units):
         if finding := _why_nowhere(unit, nodes, several=len(unit) > 1):
             return finding

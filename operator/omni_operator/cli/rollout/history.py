@@ -54,7 +54,7 @@ def _image(release: Release) -> str:
 
 
 def _changes(earlier: Release | None, release: Release) -> list[str]:
-    """Against the revision before it in the list."""
+    """Describes what changed since `earlier`, the revision before it in the list."""
     if earlier is None:
         return []
     before, after = inputs_of(earlier), inputs_of(release)

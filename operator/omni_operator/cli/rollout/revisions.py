@@ -63,7 +63,7 @@ def restored_spec(live: Manifest, release: Release, inputs: Manifest) -> Manifes
 
 
 def _counts(release: Release, live: Mapping[str, Manifest]) -> dict[str, Manifest]:
-    """For the stages that scale apart in that revision. One that the live spec lacks gets back its own."""
+    """The counts of the revision's scalable stages: from the live spec if it has them, else the release's."""
     if release.revision.placement is Placement.ONE_POD:
         return {}
     counts = {}

@@ -66,7 +66,7 @@ def undo_patch(pipeline: Pipeline, history: History, release: Release, spec: Man
         {"op": "test", "path": "/metadata/generation", "value": pipeline.generation},
         {"op": "replace", "path": "/spec", "value": spec},
     ]
-    # A restart makes a second revision of one spec, or would now. The annotation picks out this one.
+    # Restarts give one spec several revisions. If the annotation would select another, point it at this one.
     if history.find(release.revision.key, pipeline.annotations.get(RESTART_ANNOTATION)) is not release:
         if pipeline.annotations:
             path = f"/metadata/annotations/{RESTART_ANNOTATION.replace('/', '~1')}"
@@ -85,7 +85,7 @@ def gitops_owner(metadata: Manifest) -> str | None:
 
 
 def _previous(history: History, current: Release | None, pipeline: Pipeline) -> Release:
-    """After an edit that was refused, that is the revision that still runs."""
+    """The newest release but `current`. After a refused edit, that is the one that still runs."""
     earlier = [release for release in history.releases.values() if release is not current]
     if not earlier:
         raise CommandError(

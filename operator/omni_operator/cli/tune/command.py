@@ -111,7 +111,7 @@ class TuneCommand:
 
 
 def targets_for(stated: Figures, lone: Figures) -> Figures:
-    """The defaults are for what the pipeline's answers can be judged by."""
+    """Fills in default targets, but only for figures that the lone request could measure."""
     flags = {"first_audio_seconds": "--first-audio", "real_time_factor": "--rtf"}
     for name, flag in flags.items():
         if vars(stated)[name] and vars(lone)[name] is None:

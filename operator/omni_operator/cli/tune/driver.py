@@ -55,7 +55,7 @@ class Probes:
 
 @dataclass(frozen=True)
 class Effort:
-    """A level runs until it has had both."""
+    """A level runs for at least this many seconds and this many requests."""
 
     seconds: float
     requests: int

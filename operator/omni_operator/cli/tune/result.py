@@ -22,7 +22,7 @@ _WORDS: Final = {
     "real_time_factor": "real-time factor",
     "latency_seconds": "latency",
 }
-# A tunnel that takes more than this share of the target for first audio is worth a word.
+# The result mentions the tunnel's delay if it exceeds this share of the first-audio target.
 _NOTABLE_SHARE: Final = 0.1
 
 

@@ -74,7 +74,7 @@ def bottleneck(levels: Sequence[Level], targets: Figures) -> str | None:
     missed = [level for level in levels if level.loads and not level.meets(targets)]
     if not missed:
         return None
-    # The widest step shows the most, as a load is a whole number at each moment.
+    # Compare the best level with the highest miss: loads are integers, so a small step would show little.
     after, best = max(missed, key=lambda level: level.streams).loads, best_level(levels, targets)
     before = best.loads if best else {}
     return max(after, key=lambda stage: after[stage] - before.get(stage, 0))

@@ -62,7 +62,7 @@ class _Follower:
         self._functions: dict[str, Node] = {}
         # For each running function, what its `local` variables hide.
         self._hidden: list[dict[str, list[str] | None]] = []
-        # The ways that have left with `return`, `break` or `continue`.
+        # The paths through the script that have left a block with `return`, `break` or `continue`.
         self._jumps: list[_Jump] = []
         # How many of the branches around the current statement may not be taken.
         self._doubts = 0
@@ -123,7 +123,7 @@ class _Follower:
 
     @contextmanager
     def _landing(self, keyword: str) -> Iterator[None]:
-        """The script goes on from the end of this block after `keyword`."""
+        """At the end of the block, merges in the paths that left it with `keyword`."""
         earlier = len(self._jumps)
         yield
         self._jumps, later = self._jumps[:earlier], self._jumps[earlier:]
@@ -274,7 +274,7 @@ class _Follower:
             case ["eval", *rest]:
                 self.run(parse("\n" * node.start_point[0] + " ".join(rest)))
             case ["exit", *status]:
-                # A sure failure checks what the file does not hold, such as arguments. Users get past it.
+                # Read on past a certain `exit 1`: it checks something outside the file, such as arguments.
                 scope.is_reached = status not in ([], ["0"]) and not self._doubts
             case ["return" | "break" | "continue" as keyword, *_]:
                 self._jumps.append(_Jump(keyword, scope.copy(), node))
@@ -313,7 +313,7 @@ def _is_in_background(node: Node) -> bool:
 
 
 def _redirects(node: Node) -> list[Node]:
-    """The grammar hangs those of a list's last command on the whole list."""
+    """A command's redirections. The grammar attaches those of a list's last command to the whole list."""
     while (parent := node.parent) and parent.type in ("list", "pipeline") and parent.children[-1] == node:
         node = parent
     return (
