@@ -94,6 +94,10 @@ BAD = {
     "outputs": (stage("engine: {output_connectors: {}}"), "spec.stages[0].engine.output_connectors"),
     "connectors": ("engine: {connectors: {a: {name: b}}}", "spec.engine.connectors"),
     "async-chunk": ("engine: {async_chunk: false}", "spec.engine.async_chunk"),
+    "two-ways-to-a-gpu": (
+        "gpu: {deviceClassName: gpu.nvidia.com, resourceName: nvidia.com/gpu}",
+        "spec.gpu.deviceClassName",
+    ),
     "dead-key": (
         "connector: {options: {shm_threshold_bytes: 0}}",
         "spec.connector.options.shm_threshold_bytes",

@@ -108,14 +108,16 @@ def _group_gpu(default: Gpu, members: Sequence[StageInput], gpus: int, review: R
     gpu = default.model_copy(update=overrides)
     if gpu.device_class_name and gpu.resource_name:
         review.refuse(
-            f"{members[0].path}.gpu", "has stages on one GPU that ask for it in two ways", "Keep one"
+            f"{members[0].path}.gpu",
+            "shares a GPU between stages that set resourceName and deviceClassName",
+            "Keep one",
         )
     if gpu.selectors and not gpu.device_class_name:
         own = next(
             (f"{stage.path}.gpu" for stage in members if stage.entry.gpu and stage.entry.gpu.selectors), None
         )
         cure = "Set deviceClassName too, such as gpu.nvidia.com, or use products and minMemory"
-        review.refuse(f"{own or 'spec.gpu'}.selectors", "choose among the devices of a class", cure)
+        review.refuse(f"{own or 'spec.gpu'}.selectors", "work only with deviceClassName", cure)
     return gpu
 
 

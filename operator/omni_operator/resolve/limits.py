@@ -58,7 +58,7 @@ def check_condition(key: str, settings: Settings, keys: KeySet, path: str, revie
     if condition.values and settings[key] not in condition.values:
         return
     if not condition.needs:
-        cause = f"stops the engine unless other settings suit it ({condition.reason})"
+        cause = f"stops the engine unless certain other settings go with it ({condition.reason})"
         review.warn(path, cause, "Check those, or remove it")
     elif not any(_is_on(other, settings) for other in condition.needs):
         cure = f"Set {' or '.join(condition.needs)} too, or remove it"

@@ -168,7 +168,7 @@ def _check_engine_connector(
     carrying = [edge for edge in edges if edge.wired]
     faults = {
         "can return the previous payload over TCP": connector.mooncake.protocol is Protocol.TCP,
-        "cannot stream: its two users in a stage bind one port": streaming,
+        "cannot stream: a stage would open it twice on one port": streaming,
         "cannot both receive and send in a middle stage": bool(
             {edge.source for edge in carrying} & {edge.target for edge in carrying}
         ),

@@ -65,7 +65,7 @@ CURES: Final[dict[AnyReason, str]] = {
         "spec.connector.mooncake.ipcLock: false; for spec.cache.node, a claim), or label the namespace "
         "pod-security.kubernetes.io/enforce=privileged"
     ),
-    Reason.POD_REFUSED: "Change the pipeline, or the admission rule, to agree",
+    Reason.POD_REFUSED: "Change the pipeline to satisfy the admission rule, or relax the rule",
     Reason.QUOTA_EXCEEDED: "Raise the ResourceQuota, or lower spec.replicas or what the stages request",
     Reason.INSUFFICIENT_GPUS: (
         "Add or free such a node, or let stages share GPUs (shareGpusWith) or spread over nodes "
@@ -116,11 +116,11 @@ CURES: Final[dict[AnyReason, str]] = {
         "Remove what keeps the stages off one node, or put what a webhook injects into spec.podTemplate "
         "so that the placeholder counts it, or set spec.connector.type: Auto"
     ),
-    Reason.GAVE_WAY: "It starts again once it has waited, or as soon as the spec is corrected",
+    Reason.GAVE_WAY: "The instance starts again after a back-off, or as soon as you correct the spec",
     Reason.UNREADABLE_REVISION: (
         "Run the newer operator again, or delete that ControllerRevision to have its instances replaced"
     ),
-    Reason.OPERATOR_FAILED: "Undo the last edit, and report this with the operator's log, which has the rest",
+    Reason.OPERATOR_FAILED: "Undo the last edit, and report this bug with the operator's log",
     WorkerReason.SMOKE_TEST_FAILED: (
         "Correct the spec, or go back with `kubectl omni rollout undo`. If the request does not suit the "
         "model, give one that does in spec.smokeTest"

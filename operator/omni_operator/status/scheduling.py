@@ -72,7 +72,7 @@ def scheduling_cause(pod: Manifest, instance: Instance, target: Target) -> Cause
             return Cause(
                 Reason.REPLICA_DOES_NOT_FIT, f"{who}: a replica does not fit on {instance.node}: {detail}"
             )
-        return Cause(Reason.PLACING, f"{who}: waiting for its room on {instance.node}")
+        return Cause(Reason.PLACING, f"{who}: waiting for the room reserved for it on {instance.node}")
     rdma = target.spec and target.spec.connector.mooncake.resource_name
     if rdma and f"Insufficient {rdma}" in detail:
         return Cause(WorkerReason.RDMA_UNAVAILABLE, f"{who}: no node has a free {rdma}: {detail}")
@@ -121,7 +121,7 @@ def setback_cause(setback: Setback) -> Cause:
             Reason.GAVE_WAY, f"A stalled instance gave its room to another revision. {setback.message}"
         )
     what = _AFTERTHOUGHT.sub("", setback.message).rstrip(": ")
-    again = f"That makes {setback.count} times, so the next try is no sooner than {setback.until}"
+    again = f"Placement has failed {setback.count} times, so the next try is no sooner than {setback.until}"
     return Cause(Reason.PLACEMENT_FAILING, f"{what}. {again}")
 
 

@@ -33,7 +33,7 @@ def smoke_warnings(plan: Plan, smoke: SmokeTestStatus | None) -> list[str]:
     if smoke.error:
         return [
             f"spec.smokeTest: the built-in request failed: {smoke.error.rstrip('.')}. It may not suit this "
-            "model, so the instance serves untested. Give a request that does in spec.smokeTest.body."
+            "model, so the instance serves untested. Put a suitable request in spec.smokeTest.body."
         ]
     if plan.target.revision.smoke is SmokeKind.OWN:
         return ["spec.smokeTest: does nothing, as the worker image is too old to send it. Use a newer image."]

@@ -138,7 +138,7 @@ def _conditions(
     elif serving:
         conditions.append(new(ConditionType.SCALED, True, "Scaled", "Every stage has its replicas."))
     if plan.suspended:
-        message = "Nothing is changed or restored. Remove spec.suspend to go on."
+        message = "The operator applies no edit and repairs nothing. Remove spec.suspend to resume."
         conditions.append(new(ConditionType.SUSPENDED, True, "Suspended", message))
     elif not_ready:
         kind = ConditionType.STALLED if not_ready.stalled else ConditionType.RECONCILING

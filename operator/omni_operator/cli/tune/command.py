@@ -120,7 +120,7 @@ def targets_for(stated: Figures, lone: Figures) -> Figures:
     if not (defaults or stated.latency_seconds):
         raise CommandError(
             "the answers hold no audio, so give a target with --latency. "
-            f"One alone takes {lone.latency_seconds:.2f}s."
+            f"A single request takes {lone.latency_seconds:.2f}s."
         )
     return replace(stated, **defaults)
 

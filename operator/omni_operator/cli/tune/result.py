@@ -124,11 +124,11 @@ class Result:
         elif len(self.replicas) > 1:
             yield "The other stages were not full, so their loads are only lower bounds of what they hold."
         if self.advice and self.advice.capacity < 2:
-            yield "A replica holds so little that the autoscaler can add one only after a miss."
+            yield "A replica holds under 2 requests, so the autoscaler acts only after a target is missed."
         tunnel, target = self.best.tunnel_seconds or 0, self.targets.first_audio_seconds
         if target and tunnel > _NOTABLE_SHARE * target:
             yield (
-                f"The way to the head added about {1000 * tunnel:.0f} ms to first audio. "
+                f"The port-forward added about {1000 * tunnel:.0f} ms to first audio. "
                 "Callers in the cluster may get more streams."
             )
 
