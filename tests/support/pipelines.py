@@ -80,9 +80,9 @@ class Pipeline:
         return self.api.items(kind, self.namespace, f"{ours},{selector}" if selector else ours)
 
     def children(self):
-        return [
-            child for kind in kinds.CHILDREN if kind is not kinds.ROUTE for child in self.items(kind.name)
-        ]
+        """Leaves out the kinds that not every control plane serves."""
+        served = (kind for kind in kinds.CHILDREN if kind not in (kinds.ROUTE, kinds.CLAIM_TEMPLATE))
+        return [child for kind in served for child in self.items(kind.name)]
 
     def pod_uids(self):
         return {pod["metadata"]["uid"] for pod in self.items("Pod")}

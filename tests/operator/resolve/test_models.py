@@ -50,6 +50,7 @@ def test_another_model_is_never_offered(model):
         (VIDEO, {"replicas": 3}, ["spec.replicas"]),
         (VIDEO, {"autoscaling": {"maxReplicas": 2}}, ["spec.autoscaling.maxReplicas"]),
         (VIDEO, {}, []),
+        (VIDEO, {"replicas": 3, "router": {}}, []),
         (IMAGE, {"replicas": 3}, []),
     ],
 )
