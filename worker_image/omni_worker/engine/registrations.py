@@ -43,6 +43,15 @@ def _forgive_lost_replicas(module: ModuleType) -> None:
             return None
 
 
+def _publish_at_every_heartbeat(module: ModuleType) -> None:
+    """The head subscribes to the list of replicas after all have joined, and would wait 5 s for a copy."""
+
+    @around(module.OmniCoordinator, "_handle_event")
+    def _(original: Callable[..., None], coordinator: Foreign, event: Foreign) -> None:
+        original(coordinator, event)
+        coordinator._schedule_broadcast()
+
+
 class Registrations:
     def __init__(self) -> None:
         self._master: Foreign = None
@@ -55,6 +64,7 @@ class Registrations:
     @property
     def patches(self) -> dict[str, Patch]:
         return {
+            "vllm_omni.distributed.omni_coordinator.omni_coordinator": _publish_at_every_heartbeat,
             "vllm_omni.engine.membership_controller": _forgive_lost_replicas,
             "vllm_omni.engine.stage_engine_startup": self._patch_master,
             "vllm_omni.engine.stage_runtime": self._patch_runtime,
