@@ -24,7 +24,8 @@ def first_release_installed(cluster):
     for image in (FIRST_OPERATOR, FIRST_WORKER):
         cluster.load_image(image)
     with chart_removed(cluster):
-        helm(cluster, "install", first_chart(), values=chart_values(FIRST_TAG))
+        # The CRDs have stayed, and another scenario's Argo CD may own their fields.
+        helm(cluster, "install", first_chart(), "--force-conflicts", values=chart_values(FIRST_TAG))
         yield
 
 
@@ -99,9 +100,11 @@ def test_newer_fields_survive_going_back_only_if_the_crds_stay(cluster, deploy, 
     assert mounts_keys()
     assert routed.api().get("/health").ok
 
+    upgrade(cluster)
+    keyed.wait_ready(may_stall=True)
     helm(cluster, "rollback", "1")
     eventually(lambda: "apiKeysSecretRef" not in keyed.get()["spec"])
-    eventually(lambda: keyed.pods() and not mounts_keys(), START_TIMEOUT_SECONDS)
+    eventually(lambda: keyed.pods() and not mounts_keys())
     eventually(lambda: not service_is_on_the_router())
     assert routed.wait_ready().pod_uids() == pods
     assert kubectl.find("omnirouter", "routed-router")

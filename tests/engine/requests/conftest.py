@@ -1,4 +1,7 @@
-"""One real speech pipeline for this folder. The last test of test_speech.py stops it."""
+"""One real speech pipeline for this folder. The last test of test_speech.py stops it.
+
+test_other_models.py needs the same addresses, so it must sort before every file that uses this pipeline.
+"""
 
 import json
 from pathlib import Path

@@ -37,4 +37,4 @@ def test_a_voice_is_uploaded_listed_and_deleted(pipeline, tmp_path):
 
 def test_an_error_names_its_field_and_its_request(tmp_path):
     status, field, request_id = call_the_api("Errors and retries", API, API_KEY, tmp_path).split()[:3]
-    assert (status, field, request_id) == ("400", "speed", "order-1234")
+    assert (status, field, request_id) == ("400", "body.speed", "order-1234")
