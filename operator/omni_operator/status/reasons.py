@@ -123,7 +123,7 @@ CURES: Final[dict[AnyReason, str]] = {
     Reason.OPERATOR_FAILED: "Undo the last edit, and report this bug with the operator's log",
     WorkerReason.SMOKE_TEST_FAILED: (
         "Correct the spec, or go back with `kubectl omni rollout undo`. If the request does not suit the "
-        "model, give one that does in spec.smokeTest"
+        "model, put a suitable request in spec.smokeTest"
     ),
     Reason.METRICS_UNAVAILABLE: (
         "Set the chart value metricsApi.enabled=true or, if the cluster has a custom.metrics.k8s.io "
