@@ -71,13 +71,17 @@ def test_a_killed_worker_comes_back_with_the_operator_down_and_nothing_else_relo
     assert engine_processes(pipeline, head) == before
 
 
-def test_scaling_a_stage_in_fails_no_request(pipeline):
+def scale_to_one_vocoder(pipeline):
     manifest = faults.spread_speech("spread")
     next(stage for stage in manifest["spec"]["stages"] if stage["name"] == VOCODER)["replicas"] = 1
+    pipeline.kubectl.apply(manifest)
+    eventually(lambda: len(pipeline.kubectl.items("pods")) == 2, START_TIMEOUT_SECONDS)
+
+
+def test_scaling_a_stage_in_fails_no_request(pipeline):
     with traffic(pipeline, clients=3, pause=0) as tally:
         tally.wait_for_more()
-        pipeline.kubectl.apply(manifest)
-        eventually(lambda: len(pipeline.kubectl.items("pods")) == 2, START_TIMEOUT_SECONDS)
+        scale_to_one_vocoder(pipeline)
         tally.wait_for_more()
     assert tally.failed + tally.hung == []
     assert routable(pipeline, faults.head_of(pipeline), VOCODER) == 1
@@ -85,6 +89,8 @@ def test_scaling_a_stage_in_fails_no_request(pipeline):
 
 @pytest.mark.soak
 def test_a_rollout_fails_no_request(pipeline):
+    # No two vocoders share a node, so a new instance needs a node that has none.
+    scale_to_one_vocoder(pipeline)
     old = {pod["metadata"]["name"] for pod in pipeline.pods()}
     with traffic(pipeline) as tally:
         tally.wait_for_more()
