@@ -53,6 +53,7 @@ _SHORT_ON_OTHER_ENGINE = (
     "tests/engine/catalog/test_catalog.py",
     "tests/engine/catalog/test_review.py",
     "tests/engine/connector/test_runners.py",
+    "tests/engine/requests/test_speech.py::test_a_request_logs_one_line_with_its_id_and_no_prompt",
 )
 _TESTS = {
     "unit": Tests(

@@ -121,5 +121,7 @@ class Container:
     def kill(self):
         with contextlib.suppress(IndexError, psutil.NoSuchProcess):
             self.agent().kill()
+            # The agent is PID 1, so it ends only after every process that could still write a file.
+            self._process.wait()
         self._process.kill()
         self._process.wait()

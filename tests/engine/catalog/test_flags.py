@@ -117,6 +117,9 @@ def flag_faults(name, words, base, baseline, folder):
         yield from [] if any("stops the engine" in one for one in warnings) else [f"passes: {refusal}"]
     elif not warnings:
         yield from [bare_refusal] if bare_refusal else stage_differences(ours, bare)
+    elif "reaches only" in warnings[0] and warnings[0].endswith("Remove it."):
+        # No stage key can stand for this flag, so there is no cure to try.
+        yield from [] if load_catalog().flags[name].key is None else ["has a key that the cure does not name"]
     elif "reaches only" in warnings[0] and not any("is above the GPUs" in one for one in warnings):
         key = warnings[0].partition("Set ")[2].split()[0]
         value = flag_values(read_flags(words))[name]

@@ -172,7 +172,8 @@ class Generator:
         unlisted = [(path, None) for path in _UNLISTED.get(case.route, ())]
         if self._kind == "image" and case.route == "/v1/chat/completions":
             unlisted += [(f"{root}.{name}", "integer") for name in _DIFFUSION for root in _DIFFUSION_ROOTS]
-        return self._rng.choice([each for each in (own, unlisted, *[self._listed(case)] * 2) if each])
+        known = [each for each in (own, unlisted, *[self._listed(case)] * 2) if each]
+        return self._rng.choice(known) if known else []
 
     def _listed(self, case):
         operation = self._document["paths"].get(case.route, {}).get("post", {})
@@ -185,7 +186,10 @@ class Generator:
     def _odd(self, case):
         content, changes = case.form or case.messages or json.loads(case.body), []
         for _ in range(self._rng.choice((1, 1, 2))):
-            path, like = self._rng.choice(self._fields(case, content))
+            # The first change may have emptied the only field.
+            if not (fields := self._fields(case, content)):
+                break
+            path, like = self._rng.choice(fields)
             value = _odd_value(self._rng, like)
             if case.form and isinstance(content.get(path), tuple):
                 value = content[path][0], self._rng.choice(_BAD_FILES)

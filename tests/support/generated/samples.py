@@ -8,6 +8,9 @@ import wave
 
 from PIL import Image
 
+from e2e.engine.install import CHOSEN
+from omni_worker.contract.engines import EngineVersion
+
 TEXTS = (
     "Hello, world.",
     "Grüße aus Köln 🎉",
@@ -115,6 +118,12 @@ def conversations(rng, kind):
         {"type": "input_audio_buffer.append", "audio": encoded(pcm(0.3))},
         {"type": "input_audio_buffer.commit", "final": True},
     ]
+    as_openai = [
+        {"type": "session.update", "session": {"type": "realtime", "max_output_tokens": 4}},
+        {"type": "input_audio_buffer.append", "audio": encoded(pcm(0.3))},
+        {"type": "input_audio_buffer.commit"},
+        {"type": "response.create"},
+    ]
     return {
         "/v1/audio/speech/stream": [
             {"type": "session.config", **config},
@@ -127,7 +136,7 @@ def conversations(rng, kind):
             {"type": "video.query", "text": text},
             {"type": "video.done"},
         ],
-        "/v1/realtime": realtime,
+        "/v1/realtime": realtime if CHOSEN.version is EngineVersion.V0_30 else as_openai,
         "/v1/duplex": realtime,
         "/v1/realtime/video": [{"type": "session.start", "model": kind, "prompt": text}],
         "/v1/realtime/robot/openpi": [{"type": "reset"}],

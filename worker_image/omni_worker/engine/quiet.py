@@ -5,6 +5,7 @@ brings them back.
 """
 
 import logging
+from collections.abc import Callable
 from numbers import Number
 from types import ModuleType
 from typing import Final
@@ -12,7 +13,7 @@ from typing import Final
 from omni_worker.api.call import cause_of, current_call
 from omni_worker.engine import faults
 from omni_worker.engine.link import Mark, runtime_dir
-from omni_worker.engine.patching import Patch
+from omni_worker.engine.patching import Foreign, Patch, around
 
 # Ours, and the one that `--enable-log-requests` asks for.
 _KEPT: Final = ("vllm.omni_worker.", "vllm.entrypoints.serve.utils.request_logger")
@@ -70,11 +71,22 @@ class RequestFilter(logging.Filter):
         return True
 
 
-def _filter_requests(_: ModuleType) -> None:
+def _add_filters() -> None:
     engine = logging.getLogger("vllm")
     if not engine.isEnabledFor(logging.DEBUG):
         for target in (*engine.handlers, logging.getLogger("uvicorn.error")):
-            target.addFilter(RequestFilter())
+            if not any(isinstance(each, RequestFilter) for each in target.filters):
+                target.addFilter(RequestFilter())
+
+
+def _filter_requests(module: ModuleType) -> None:
+    _add_filters()
+
+    # The engine may configure its logging again once it has read its flags, which replaces the handlers.
+    @around(module, "_configure_vllm_root_logger")
+    def _(original: Callable[..., None], *args: Foreign) -> None:
+        original(*args)
+        _add_filters()
 
 
 PATCHES: Final[dict[str, Patch]] = {"vllm.logger": _filter_requests}
