@@ -91,7 +91,9 @@ class ApiProxy:
         return f"http://{LOOPBACK}:{self._runner.addresses[0][1]}"
 
     async def _handle(self, request):
-        failure = self._random.choice(FAILURES) if self._random.random() < self.failure_rate else None
+        # The kinds take turns, so that even a short run meets each.
+        its_turn = FAILURES[len(self.failures) % len(FAILURES)]
+        failure = its_turn if self._random.random() < self.failure_rate else None
         if failure:
             self.failures.append(failure)
         if failure == "reset" or (self.reset_on and self.reset_on in request.path_qs):
