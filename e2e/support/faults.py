@@ -24,8 +24,8 @@ _CRASH_AND_FREEZE = """
 cd /tmp/omni-worker/stage-1 && kill -KILL "$1" || exit
 while [ -e loaded ]; do sleep 0.02; done
 until [ -e registered ]; do sleep 0.02; done
-cd /proc
-for pid in [0-9]*; do [ "$pid" = 1 ] || [ "$pid" = $$ ] || kill -STOP "$pid" || true; done
+# All of the container but the agent, in one call, so that a process that is being forked cannot escape.
+kill -s STOP -- -1
 """
 
 

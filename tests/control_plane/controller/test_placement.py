@@ -61,6 +61,7 @@ def test_a_quota_that_needs_limits_names_the_field(control_plane, pipeline):
     assert "resources.limits" in stalled["message"]
 
 
+@pytest.mark.device_claims
 def test_the_api_server_takes_a_placeholder_with_device_claims(pipeline):
     pod = {
         "resourceClaims": [{"name": "nic", "resourceClaimTemplateName": "nic"}],
