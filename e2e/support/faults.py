@@ -125,11 +125,17 @@ def freeze_a_start(pipeline: Pipeline) -> float:
     def frozen() -> float:
         return metric(pipeline, worker, "omni_stage_restarts_total", cause="frozen")
 
+    def has_exited_as_stuck() -> bool:
+        """If earlier faults came in quick succession, the agent leaves this one to the kubelet."""
+        now = pipeline.kubectl.get("pod", worker["metadata"]["name"])
+        last = now["status"]["containerStatuses"][0]["lastState"].get("terminated", {})
+        return _restarts(now) > _restarts(worker) and last["message"].startswith("StartStuck")
+
     worker = worker_of(pipeline)
     before, child = frozen(), _engine_child(pipeline, worker)
     pipeline.execute(worker, "sh", "-c", _CRASH_AND_FREEZE, "sh", str(child))
     struck = time.monotonic()
-    eventually(lambda: frozen() > before, what="the agent to find the start stuck")
+    eventually(lambda: has_exited_as_stuck() or frozen() > before, what="the agent to find the start stuck")
     return struck
 
 

@@ -36,7 +36,7 @@ def test_an_autoscaler_counts_the_room_of_every_copy():
             "connector",
         ),
         ({"gpu": {"mps": True, "resourceName": "nvidia.com/mig-3g.40gb"}}, "spec.gpu.mps", "part of a GPU"),
-        ({"gpu": {"selectors": ["true"]}}, "spec.gpu.selectors", "devices of a class"),
+        ({"gpu": {"selectors": ["true"]}}, "spec.gpu.selectors", "only with deviceClassName"),
         ({"gpu": {"deviceClassName": "a.b", "resourceName": "a.b/c"}}, "deviceClassName", "resourceName"),
     ],
 )
