@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
-STALL_SECONDS: Final = 15
+# As long as for a silent node, so that the router can retry before a caller has waited 15 s.
+STALL_SECONDS: Final = 10
 
 
 @dataclass(frozen=True)
