@@ -16,6 +16,7 @@ KUBERNETES_VERSION = "1.34.3"
 # The chart admits nothing older.
 OLDEST_KUBERNETES_VERSION = "1.30.3"
 KUBERNETES_VARIABLE = "OMNI_TEST_KUBERNETES"
+HELM_PACKAGE = "kubernetes-helm=4.2.0"
 CNI_PLUGINS = TOOLS / "lib" / "cni"
 
 _CHANNEL = "conda-forge"
@@ -24,7 +25,7 @@ _PACKAGES = (
     "cni-plugins=1.3.0",
     "etcd=3.4.16",
     f"kubernetes-client={KUBERNETES_VERSION}",
-    "kubernetes-helm=4.2.0",
+    HELM_PACKAGE,
     f"kubernetes-node={KUBERNETES_VERSION}",
     f"kubernetes-server={KUBERNETES_VERSION}",
     "prometheus=2.34.0",

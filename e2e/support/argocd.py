@@ -11,6 +11,7 @@ from pathlib import Path
 
 from e2e.cluster.base import VOLUMES, Cluster
 from e2e.cluster.kubectl import Kubectl, Manifest
+from e2e.cluster.tools import HELM_PACKAGE
 from e2e.commands import run
 from e2e.paths import CHART, ROOT
 from e2e.support import programs
@@ -23,7 +24,7 @@ OPERATOR, PIPELINES = "omni-operator", "omni-pipelines"
 
 _NAME = "argocd"
 _EXAMPLES = ROOT / "examples" / "argocd"
-_PACKAGES = ("argocd-cli=3.4.3", "git=2.56.0", "kubernetes-helm=4.2.0", "redis-server=8.8.0")
+_PACKAGES = ("argocd-cli=3.4.3", "git=2.56.0", HELM_PACKAGE, "redis-server=8.8.0")
 _REDIS = "--redis=127.0.0.1:6379"
 # One binary is every part of Argo CD, and a variable chooses the part.
 _COMMANDS = {

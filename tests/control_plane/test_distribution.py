@@ -90,7 +90,7 @@ def test_the_worker_and_the_router_work(source, tmp_path, monkeypatch):
 
     with stand_in_node(commands / "python") as node:
         head, worker = node.start_instance()
-        member = member_for(plan_of(), head).model_copy(update={"models": ("tts",)})
+        member = member_for(plan_of(), head)
         with routing(member, "127.78.0.1", program=[commands / "omni-router"]) as router:
             assert requests.get(f"{router.url}/health", timeout=30).ok
             worker.kill()

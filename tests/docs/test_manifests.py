@@ -14,7 +14,7 @@ HERE_DOCUMENT = re.compile(r"<<-? ?'?EOF'?\n(.*?)^ *EOF$", re.MULTILINE | re.DOT
 
 def yaml_blocks():
     for block in blocks():
-        for text in [block.code] if block.language == "yaml" else HERE_DOCUMENT.findall(block.code):
+        for text in [block.code] if block.language in ("yaml", "yml") else HERE_DOCUMENT.findall(block.code):
             yield block.place, text
 
 
