@@ -8,8 +8,8 @@ import ssl
 import subprocess
 import urllib.request
 import uuid
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -101,6 +101,14 @@ class ControlPlane:
     def restart_api_server(self) -> None:
         self.stop_api_server()
         self.start_api_server()
+
+    @contextmanager
+    def scheduler_stopped(self) -> Iterator[None]:
+        self._kill("kube-scheduler")
+        try:
+            yield
+        finally:
+            self._start_scheduler()
 
     def kubeconfig_for_user(self, name: str, *, groups: Sequence[str] = (), url: str | None = None) -> Path:
         identity = self.authority.issue(name, groups=groups)

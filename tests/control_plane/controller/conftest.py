@@ -26,10 +26,16 @@ def proxy(operator_kubeconfig, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_operator(proxy, kubelet, tmp_path_factory):  # noqa: F811
+def operator_flags():
+    """A module overrides this to give its operator more flags."""
+    return []
+
+
+@pytest.fixture(scope="module")
+def shared_operator(proxy, kubelet, operator_flags, tmp_path_factory):  # noqa: F811
     log = tmp_path_factory.mktemp("operator") / "operator.log"
     # A test may leave the writes of many pipelines hanging at once.
-    with OperatorProcess(proxy.kubeconfig, log, "--concurrency=64") as running:
+    with OperatorProcess(proxy.kubeconfig, log, "--concurrency=64", *operator_flags) as running:
         yield running
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from e2e.waiting import consistently
 from omni_operator.api import labels
+from tests.support.chart_rights import create_priority_class
 from tests.support.pipelines import ANYWHERE, Pipeline, is_converged
 
 pytestmark = [pytest.mark.usefixtures("operator"), pytest.mark.device_claims]
@@ -44,6 +45,12 @@ class Devices:
         self._kubectl.apply(
             {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
         )
+
+
+@pytest.fixture(scope="module")
+def operator_flags(control_plane):
+    """As the chart sets them. Without the class, a waiting rival may take the placeholder's devices."""
+    return [f"--priority-class={create_priority_class(control_plane)}"]
 
 
 @pytest.fixture
@@ -97,6 +104,31 @@ def test_two_instances_that_compete_for_too_few_devices_never_both_hold_a_part(d
     first.delete()
     second.settle()
     assert devices.held() == {second.name: 3}
+
+
+def test_devices_that_are_freed_all_at_once_go_to_the_stages_and_not_to_a_rival(
+    devices, pipeline, kubectl, control_plane
+):
+    devices.add_node("a", 4)
+    # A scheduler that has just started tries pods of equal priority by name, so the rival would come first.
+    rival, first = (Pipeline(pipeline.api, pipeline.namespace, name) for name in ("a", "b"))
+    first.create(connector=ONE_NODE, gpu={"deviceClassName": devices.name})
+    first.eventually(devices.held)
+    rival.create(connector=ONE_NODE, gpu={"deviceClassName": devices.name})
+
+    def stages_were_tried():
+        pods = kubectl.items("pods", f"{labels.PIPELINE}={first.name},{labels.STAGE}")
+        return sum(bool(pod["status"].get("conditions")) for pod in pods) == 3
+
+    def only_the_stages_have_claims():
+        return len(kubectl.items("resourceclaims", f"{labels.PIPELINE}={first.name}")) == 3
+
+    first.eventually(stages_were_tried)
+    with control_plane.scheduler_stopped():
+        first.eventually(only_the_stages_have_claims)
+
+    first.eventually(lambda: sum(devices.held().values()) >= 3)
+    assert devices.held() == {first.name: 3}
 
 
 def test_a_wrong_class_or_selector_is_named_and_its_correction_serves(devices, pipeline):
