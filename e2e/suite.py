@@ -103,7 +103,7 @@ def main(parts: Sequence[str], soak: bool) -> None:
             with _log(part).open("w") as log:
                 return run(part, output=log)
 
-        is_early = not soak and parts[0] not in _EARLY_PARTS
+        is_early = parts[0] not in _EARLY_PARTS
         early = {
             part: beside.submit(run_into_log, part) for part in parts if is_early and part in _EARLY_PARTS
         }
