@@ -151,8 +151,9 @@ def _with_target(history: History, target: Release) -> History:
     target = target.but(number=max(target.number, newest + 1))
     is_same = last is not None and last.name == target.name
     if not is_same:
-        # Only the last good revision keeps `has_served`. An older one may have lost its image since.
-        target = target.but(has_served=good is not None and good.name == target.name, setback=None)
+        # An older revision that no longer runs may have lost its image since, so it must serve again.
+        is_good = target.name in history.proven or (good is not None and good.name == target.name)
+        target = target.but(has_served=is_good, setback=None)
     if last and good and good.name != target.name:
         # The last good revision follows a scale, but not up from 0: it could take the target's GPUs.
         wanted, before = target.intent.instances, good.intent.instances

@@ -72,6 +72,8 @@ class History:
     remnants: Mapping[str, str | None] = field(default_factory=dict)
     # The revisions that have a Deployment.
     running: frozenset[str] = frozenset()
+    # Those of them with an instance that serves or has served.
+    proven: frozenset[str] = frozenset()
 
     @property
     def last_accepted(self) -> Release | None:
@@ -100,9 +102,10 @@ def read_history(observed: Observed) -> History:
     deployments = [c for c in observed.children if c["kind"] == "Deployment" and not is_deleted(c)]
     running = frozenset(label(deployment, labels.REVISION) for deployment in deployments)
 
-    if unproven := {name: r.revision for name, r in releases.items() if name in running and not r.has_served}:
-        instances = observed_instances(observed, unproven)
-        for name in {i.revision_name for i in instances if i.revision and (i.serving or i.unready_since)}:
+    instances = observed_instances(observed, {n: r.revision for n, r in releases.items() if n in running})
+    proven = frozenset(i.revision_name for i in instances if i.revision and (i.serving or i.unready_since))
+    for name in proven:
+        if not releases[name].has_served:
             releases[name] = releases[name].but(has_served=True)
     # A head's smoke outcome reaches the release through the status. If that is lost, the head is asked again.
     if (smoke := status.get("smokeTest")) and (tested := releases.get(smoke["revision"])):
@@ -113,7 +116,9 @@ def read_history(observed: Observed) -> History:
         if child["kind"] == "ConfigMap" and (name := label(child, labels.REVISION)) not in stored:
             remnants[name] = annotation(child, labels.FINGERPRINT_ANNOTATION)
     unreadable = {name: _data(child).get("key") for name, child in stored.items() if name not in releases}
-    return History(releases=releases, unreadable=unreadable, remnants=remnants, running=running)
+    return History(
+        releases=releases, unreadable=unreadable, remnants=remnants, running=running, proven=proven
+    )
 
 
 def read_releases(records: Sequence[Manifest], status: Manifest) -> dict[str, Release]:

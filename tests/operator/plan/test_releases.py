@@ -155,6 +155,17 @@ def test_history_is_bounded_and_always_has_the_last_good_revision():
     assert len(cluster.of_kind("ConfigMap")) == 4
 
 
+def test_going_back_to_a_revision_that_still_serves_makes_it_the_last_good_one_at_once():
+    cluster = Simulation().run()
+    first = cluster.pipeline["status"]["lastGoodRevision"]
+    cluster.edit(image=NEW_IMAGE)
+    while len(cluster.capacity()) < 2:
+        cluster.reconcile()
+        cluster.tick()
+    cluster.edit(image=None).reconcile()
+    assert cluster.pipeline["status"]["lastGoodRevision"] == first
+
+
 def test_going_back_to_a_kept_spec_brings_back_its_default_image():
     cluster = Simulation().run()
     images = cluster.images()
