@@ -52,6 +52,17 @@ def test_a_rollout_with_no_room_for_those_replicas_is_stuck(connector):
     assert (cluster.images(), cluster.replicas("talker")) == ({NEW_IMAGE}, 4)
 
 
+@pytest.mark.parametrize("gpus", [{"a": 5, "b": 2}, {"a": 2, "b": 5}])
+def test_the_largest_old_instance_stops_first_so_that_a_full_cluster_can_roll(gpus):
+    cluster = Simulation(gpus=gpus, stages=AUTOSCALED_TALKER, replicas=2, rollout={"maxUnavailable": 1})
+    before = cluster.run().scale("talker", 4).run().capacity()
+    smaller, larger = sorted(before, key=lambda name: before[name]["talker"])
+    assert before[smaller]["talker"] < before[larger]["talker"]
+    cluster.edit(image=NEW_IMAGE).reconcile()
+    assert cluster.instances() & before.keys() == {smaller}
+    assert cluster.run(80).images() == {NEW_IMAGE}
+
+
 def test_a_lost_instance_starts_with_fewer_replicas_where_all_do_not_fit():
     cluster = Simulation(gpus={"a": 5, "b": 2}).run().scale("talker", 4).run()
     cluster.nodes["a"] = Node(ready=False)

@@ -142,11 +142,11 @@ class Life(RuleBasedStateMachine):
         # Of each stage, the instances that are needed keep the replicas that they had and that are asked for.
         for stage in STAGES if instances - cluster.instances() else ():
             most = min([*(r for s, r in asked.items() if s == stage), self.wanted_replicas(stage)])
-            before, after = (
-                sum(sorted((min(ready[stage], most) for ready in each.values()), reverse=True)[:needed])
-                for each in (capacity, left)
-            )
-            assert after >= before, f"capacity of {stage}"
+            sizes = {name: min(ready[stage], most) for name, ready in capacity.items()}
+            # Where sizes differ, the largest old instance stops first, so only the smallest are promised.
+            had = sorted(sizes, key=lambda name: (revision_of(name) == target.revision.name, sizes[name]))
+            kept = sorted((sizes[name] for name in left), reverse=True)
+            assert sum(kept[:needed]) >= sum(sizes[name] for name in had[:needed]), f"capacity of {stage}"
 
         self.targets = [
             *(name for name in self.targets if name != target.revision.name),
