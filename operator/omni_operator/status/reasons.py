@@ -86,8 +86,7 @@ CURES: Final[dict[AnyReason, str]] = {
     ),
     Reason.UNSCHEDULABLE: "Add a node that fits, or loosen spec.gpu, the resources or the pod template",
     Reason.ROLLOUT_STUCK: (
-        "Set spec.rollout.maxUnavailable to 1 or more, so that an old instance frees its room first, or add "
-        "capacity"
+        "Raise spec.rollout.maxUnavailable, so that an old instance frees its room first, or add capacity"
     ),
     Reason.REPLICA_DOES_NOT_FIT: (
         "Set spec.connector.type: Auto to let replicas go to other nodes, or scale whole instances with "

@@ -52,7 +52,7 @@ def test_a_rollout_with_no_room_for_those_replicas_is_stuck(connector):
     assert (cluster.images(), cluster.replicas("talker")) == ({NEW_IMAGE}, 4)
 
 
-@pytest.mark.parametrize("gpus", [{"a": 5, "b": 2}, {"a": 2, "b": 5}])
+@pytest.mark.parametrize("gpus", [{"a": 3, "b": 2}, {"a": 2, "b": 3}])
 def test_the_largest_old_instance_stops_first_so_that_a_full_cluster_can_roll(gpus):
     cluster = Simulation(gpus=gpus, stages=AUTOSCALED_TALKER, replicas=2, rollout={"maxUnavailable": 1})
     before = cluster.run().scale("talker", 4).run().capacity()
@@ -61,6 +61,15 @@ def test_the_largest_old_instance_stops_first_so_that_a_full_cluster_can_roll(gp
     cluster.edit(image=NEW_IMAGE).reconcile()
     assert cluster.instances() & before.keys() == {smaller}
     assert cluster.run(80).images() == {NEW_IMAGE}
+
+
+def test_a_rollout_whose_room_goes_to_an_old_instances_waiting_replicas_names_a_cure_that_works():
+    cluster = Simulation(
+        gpus={"a": 5, "b": 2}, stages=AUTOSCALED_TALKER, replicas=2, rollout={"maxUnavailable": 1}
+    )
+    cluster.run().scale("talker", 4).run().edit(image=NEW_IMAGE).run(80)
+    assert "Raise spec.rollout.maxUnavailable" in cluster.condition("Ready")["message"]
+    assert cluster.edit(rollout={"maxUnavailable": 2}).run(80).images() == {NEW_IMAGE}
 
 
 def test_a_lost_instance_starts_with_fewer_replicas_where_all_do_not_fit():
