@@ -53,7 +53,8 @@ def remove_all() -> None:
 def remount_sys() -> None:
     """Inside a node: a /sys that shows the node's own links and cgroups."""
     unified, hierarchies = is_unified(), _hierarchies()
-    run("umount", "--recursive", "/sys")
+    # Lazily, because the command that polls the node for containerd may have a file of /sys open.
+    run("umount", "--lazy", "/sys")
     run("mount", "-t", "sysfs", "sysfs", "/sys")
     if unified:
         run("mount", "-t", "cgroup2", "cgroup2", _MOUNT)
