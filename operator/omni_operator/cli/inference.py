@@ -175,9 +175,13 @@ class Api:
         if response.status == HTTPStatus.TOO_MANY_REQUESTS:
             raise CommandError(f"the pipeline is busy: {_complaint(response.read())}")
         if response.status != HTTPStatus.OK:
+            cure = (
+                "`kubectl omni status` and `kubectl omni logs` show what failed."
+                if response.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+                else "--type chooses the kind of request, and --set adds fields to it."
+            )
             raise CommandError(
-                f"{path} answered {response.status} {response.reason}: {_complaint(response.read())}\n"
-                "--type chooses the kind of request, and --set adds fields to it."
+                f"{path} answered {response.status} {response.reason}: {_complaint(response.read())}\n{cure}"
             )
         return response
 

@@ -143,6 +143,8 @@ def test_an_image_is_decoded(server):
         ("text", (), {"key": None}, "needs an API key"),
         ("text", (), {"key": "wrong"}, "refused the API key"),
         ("speech", (400, {"error": {"message": "Invalid voice"}}), {}, "400 Bad Request: Invalid voice"),
+        ("speech", (404, {"error": {"message": "No route"}}), {}, "No route\n--type chooses"),
+        ("speech", (500, {"error": {"message": "Died"}}), {}, "Died\n`kubectl omni status`"),
         ("speech", (200, STREAMED_WAV, 100), {}, "connection broke"),
         ("speech", (429, {"error": {"message": "Try again in 2 s."}}), {}, "is busy: Try again"),
         ("speech", (200, b""), {}, "is empty"),

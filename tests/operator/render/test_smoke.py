@@ -3,6 +3,8 @@
 import pytest
 
 from omni_operator.api import labels
+from omni_operator.cli.pipelines import Pipeline
+from omni_operator.cli.rollout import status as rollout_status
 from omni_operator.plan.model import Findings
 from omni_operator.plan.objects import label
 from omni_worker.contract.plan import LaunchPlan
@@ -69,6 +71,17 @@ def test_a_wrong_guess_warns_and_stops_no_rollout():
     assert cluster.condition("Ready")["status"] == "True"
     assert "answered 500: needs a sample" in cluster.pipeline["status"]["warnings"][-1]
     assert not request_of(cluster.edit(image="worker:2")).required
+
+
+def test_rollout_status_tells_that_the_instance_serves_untested(monkeypatch, capsys):
+    cluster = served(SmokeOutcome(answered=False, error="answered 500: needs a sample"), model=CLONING)
+    monkeypatch.setattr(rollout_status, "get_pipeline", lambda *_: Pipeline.of(cluster.pipeline))
+
+    rollout_status.follow_rollout(None, "demo", watch=False, timeout=0)
+
+    printed = capsys.readouterr()
+    assert printed.out == 'pipeline "demo" successfully rolled out\n'
+    assert "Warning: spec.smokeTest: the built-in request failed: answered 500" in printed.err
 
 
 def test_a_worker_image_that_sends_no_request_is_warned_of():

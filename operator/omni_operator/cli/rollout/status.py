@@ -11,7 +11,7 @@ from omni_operator.api.status import ConditionType
 from omni_operator.cli.errors import CommandError
 from omni_operator.cli.kubectl import Kubectl
 from omni_operator.cli.pipelines import Pipeline, get_pipeline
-from omni_operator.cli.terminal import printable
+from omni_operator.cli.terminal import printable, warn
 
 _POLL_SECONDS: Final = 1
 
@@ -23,6 +23,9 @@ def follow_rollout(kubectl: Kubectl, name: str, *, watch: bool, timeout: float) 
         pipeline = get_pipeline(kubectl, name)
         awaited = awaited_by(pipeline)
         if awaited is None:
+            # One of them may be that the instance failed its smoke request and serves all the same.
+            for warning in pipeline.status.warnings:
+                warn(warning)
             click.echo(f'pipeline "{pipeline.name}" successfully rolled out')
             return
         if awaited != shown:
