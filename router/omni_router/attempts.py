@@ -42,7 +42,7 @@ class Attempts:
             pool = choose(pools, wakes=ticket.wakes, avoid=ticket.avoid)
             call.pipeline = pool.member.name
             try:
-                return await self._attempt(call, pool, ticket, _case(call, pools))
+                return await self._attempt(call, pool, ticket, pools)
             except Unsent:
                 ticket.admitted = True
             except Failed as failure:
@@ -63,14 +63,20 @@ class Attempts:
         except (Unsent, Failed):
             raise Refused(CUT) from None
 
-    async def _attempt(self, call: Call, pool: Pool, ticket: Ticket, case: bytes) -> web.StreamResponse:
+    async def _attempt(
+        self, call: Call, pool: Pool, ticket: Ticket, pools: Sequence[Pool]
+    ) -> web.StreamResponse:
+        def has_fallback() -> bool:
+            return _has_retry(call) and any(each.ready_heads() for each in pools)
+
+        case = _case(call, pools)
         with pool.used() if ticket.wakes else nullcontext():
             head = await pool.acquire(ticket)
             call.head, sent = head.address, time.monotonic()
             try:
                 if call.is_socket:
                     return await Relay(call, pool, head, self._sessions.sockets).run()
-                response = await Forwarding(call, pool, head, self._sessions).run()
+                response = await Forwarding(call, pool, head, self._sessions).run(has_fallback)
             except Unsent:
                 # A head that fails to connect again and again must not hold the request for ever.
                 if sent > pool.deadline(ticket) + LOST_SECONDS:
@@ -89,8 +95,7 @@ class Attempts:
             return response
 
     def _may_retry(self, call: Call, failure: Failed) -> bool:
-        allowed = call.route.retry is Retry.EARLY and not call.retried
-        return allowed and (failure.answer is None or self._budget.spend())
+        return _has_retry(call) and (failure.answer is None or self._budget.spend())
 
     def _investigate(self, call: Call, case: bytes, head: Head) -> None:
         """A request that failed is a suspect only if its instance is down as well."""
@@ -108,6 +113,10 @@ def _need(call: Call) -> Need:
     if call.is_socket:
         return Need.SOCKET
     return Need.PLACE if call.request.method == "POST" else Need.NOTHING
+
+
+def _has_retry(call: Call) -> bool:
+    return call.route.retry is Retry.EARLY and not call.retried
 
 
 def _case(call: Call, pools: Sequence[Pool]) -> bytes:

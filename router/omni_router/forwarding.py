@@ -1,6 +1,7 @@
 """One attempt at one HTTP request. The caller is sent nothing until the first useful byte."""
 
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Final
 
@@ -53,10 +54,14 @@ class Forwarding:
         # The end of what was sent, which tells whether an event is half sent.
         self._tail = answers.END_OF_EVENT
 
-    async def run(self) -> web.StreamResponse:
+    async def run(self, has_fallback: Callable[[], bool] = lambda: False) -> web.StreamResponse:
         """Raises Unsent or Failed only while the caller has been sent nothing."""
+
+        def can_move() -> bool:
+            return self._response is None and has_fallback()
+
         try:
-            async with until_lost(self._head), await self._send() as answer:
+            async with until_lost(self._head, can_move), await self._send() as answer:
                 return await self._pass_on(answer, await self._first_useful_bytes(answer))
         except _CallerLeft:
             return self._abort()

@@ -27,8 +27,10 @@ class Head:
     sockets: int = 0
     # Load from other router pods and direct callers, at the last report.
     others: int = 0
-    # Each ends one of this pod's exchanges with the head.
-    cutters: set[Callable[[], None]] = field(default_factory=set)
+    # What ends one of this pod's exchanges with the head -> whether another head could take it over now.
+    cutters: dict[Callable[[], None], Callable[[], bool]] = field(default_factory=dict)
+    # Since when a stage has had no replica. Infinite while every stage has one.
+    _incomplete_since: float = math.inf
     _barred_until: float = -math.inf
     _said_full: bool = False
 
@@ -36,6 +38,8 @@ class Head:
         self.report, self.heard_at, self._said_full = report, now, False
         total = report.intake.requests if report.intake else report.requests or 0
         self.others = max(total - max(own_when_asked, self.requests), 0)
+        is_complete = all(stage.replicas for stage in report.stages)
+        self._incomplete_since = math.inf if is_complete else min(self._incomplete_since, now)
 
     def bar(self, now: float) -> None:
         """Keeps requests off this head until its report can show that its API port has failed."""
@@ -61,6 +65,17 @@ class Head:
 
     def is_lost(self, now: float) -> bool:
         return now - self.heard_at >= LOST_SECONDS
+
+    def due_cuts(self, now: float) -> list[Callable[[], None]]:
+        """All exchanges end with a lost head. Those that can move also leave a head that has lost a stage.
+
+        Such a head would run a request's earlier stages to their end, however long that takes, and only
+        then fail it. A request that cannot move stays, because it may not need the stage.
+        """
+        if self.is_lost(now):
+            return list(self.cutters)
+        has_lost_a_stage = now - self._incomplete_since >= LOST_SECONDS
+        return [cut for cut, can_move in self.cutters.items() if can_move()] if has_lost_a_stage else []
 
     def idle_seconds(self, now: float) -> float:
         """How long the head has been idle. 0 for one that is silent, starting or busy."""

@@ -66,7 +66,7 @@ class Survey:
         while True:
             now = time.monotonic()
             for head in self._pool.heads.values():
-                for cut in list(head.cutters) if head.is_lost(now) else ():
+                for cut in head.due_cuts(now):
                     cut()
             self._pool.review()
             await asyncio.sleep(_BUSY_SECONDS)

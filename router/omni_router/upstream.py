@@ -1,7 +1,7 @@
 """Connections to heads, and the ways in which one attempt can end without an answer."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -87,19 +87,19 @@ async def _keep_refusals(
 
 
 @asynccontextmanager
-async def until_lost(head: Head) -> AsyncIterator[None]:
-    """Raises TimeoutError once the head has stopped reporting. TCP would wait for minutes."""
+async def until_lost(head: Head, can_move: Callable[[], bool] = lambda: False) -> AsyncIterator[None]:
+    """Raises TimeoutError when `Head.due_cuts` says so. TCP would wait for minutes."""
 
     def cut() -> None:
-        head.cutters.discard(cut)
+        del head.cutters[cut]
         deadline.reschedule(0)
 
     async with asyncio.timeout(None) as deadline:
-        head.cutters.add(cut)
+        head.cutters[cut] = can_move
         try:
             yield
         finally:
-            head.cutters.discard(cut)
+            head.cutters.pop(cut, None)
 
 
 async def whole_answer(answer: aiohttp.ClientResponse, start: bytes = b"") -> web.Response:

@@ -163,6 +163,46 @@ async def test_trap_8_a_silent_request_lives_and_a_silent_head_is_left(rig, monk
     assert len(sound.seen) == 2
 
 
+async def test_a_request_with_no_output_leaves_a_head_that_has_lost_a_stage(rig, monkeypatch):
+    monkeypatch.setattr(heads, "SILENT_SECONDS", 1.5)
+    monkeypatch.setattr(heads, "LOST_SECONDS", 2)
+    finish = asyncio.Event()
+    struck, spare = await first_and_spare(rig, streaming(SSE, WORD, finish, WORD))
+    async with rig.post(CHAT) as begun:
+        struck.handler = streaming(SSE, asyncio.Event())
+        waiting = asyncio.ensure_future(rig.post(CHAT))
+        await until(lambda: struck.open == 2)
+
+        struck.ready, struck.replicas = False, 0
+
+        async with asyncio.timeout(30), await waiting as moved:
+            assert await moved.json() == {"head": spare.address}
+        finish.set()
+        assert await begun.read() == WORD * 2
+
+
+@pytest.mark.parametrize(("replicas", "is_spare_ready"), [(0, False), (1, True)], ids=["alone", "draining"])
+async def test_a_request_stays_on_an_unready_head_that_is_its_best_chance(
+    rig, monkeypatch, replicas, is_spare_ready
+):
+    monkeypatch.setattr(heads, "SILENT_SECONDS", 1.5)
+    monkeypatch.setattr(heads, "LOST_SECONDS", 2)
+    finish = asyncio.Event()
+    first, spare = await first_and_spare(rig, streaming(SSE, finish, WORD))
+    waiting = asyncio.ensure_future(rig.post(CHAT))
+    await until(lambda: first.open)
+
+    first.ready, first.replicas, spare.ready = False, replicas, is_spare_ready
+    # Reports are at least a quarter of a second apart, so this outlasts LOST_SECONDS.
+    enough = first.reports + 12
+    await until(lambda: first.reports >= enough)
+
+    finish.set()
+    async with await waiting as answer:
+        assert await answer.read() == WORD
+    assert (len(first.seen), spare.seen) == (1, [])
+
+
 async def test_trap_15_a_stale_connection_does_not_use_up_the_retry(rig):
     used = set()
 

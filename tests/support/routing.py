@@ -14,7 +14,7 @@ from aiohttp import web
 from omni_router import process
 from omni_router.contract import DEMAND_PATH, Demands, Member, Table
 from omni_router.ports import Drain
-from omni_worker.contract.report import REPORT_PATH, Intake, Report
+from omni_worker.contract.report import REPORT_PATH, Intake, Report, StageReport
 
 SPEECH, CHAT = "/v1/audio/speech", "/v1/chat/completions"
 WAV_HEADER = b"RIFF" + bytes(40)
@@ -84,6 +84,8 @@ class StandIn:
     others: int = 0
     # It takes connections and answers nothing, as a head whose node is cut off.
     silent: bool = False
+    # Of its last stage.
+    replicas: int = 1
     open: int = 0
     reports: int = 0
     seen: list = field(default_factory=list)
@@ -114,9 +116,9 @@ class StandIn:
             intake = Intake(
                 pipeline=self.identity, requests=load, limit=self.limit, idle_seconds=0 if load else None
             )
-            return web.json_response(
-                text=Report(ready=self.ready, requests=load, intake=intake).model_dump_json()
-            )
+            stages = (StageReport(name="first", replicas=1), StageReport(name="last", replicas=self.replicas))
+            report = Report(ready=self.ready, requests=load, stages=stages, intake=intake)
+            return web.json_response(text=report.model_dump_json())
         body = b"" if "Upgrade" in request.headers else await request.content.read()
         self.seen.append(Seen(request.method, request.raw_path, request.headers, body))
         self.open += 1
