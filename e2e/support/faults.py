@@ -5,6 +5,7 @@ Each returns once it has had its effect, with the moment at which it struck.
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 
 from e2e.cluster.base import Cluster
@@ -15,18 +16,22 @@ from e2e.support.inspection import engine_processes, metric, routable, signal_pr
 from e2e.support.pipeline import START_TIMEOUT_SECONDS, Pipeline
 from e2e.waiting import eventually
 from omni_operator.api import labels
-from omni_worker.contract.plan import CONTROL_PORT
 
 VOCODER = "code2wav"
 _NOTICE_PORTS = range(27000, 28000)
-# It runs in the pod, because a tiny model starts again in less time than `kubectl exec` takes.
-_CRASH_AND_FREEZE = """
-cd /tmp/omni-worker/stage-1 && kill -KILL "$1" || exit
-while [ -e loaded ]; do sleep 0.02; done
-until [ -e registered ]; do sleep 0.02; done
+_CALLED_OFF = "/tmp/called-off"
+# These run in the pod, because a tiny model starts again in less time than `kubectl exec` takes.
+_FREEZE_NEXT_START = f"""
+cd /tmp/omni-worker/stage-1 || exit
+while [ -e loaded ] || [ -e registered ]; do sleep 0.02; done
+until [ -e registered ]; do
+  [ -e {_CALLED_OFF} ] && exec rm {_CALLED_OFF}
+  sleep 0.02
+done
 # All of the container but the agent, in one call, so that a process that is being forked cannot escape.
 kill -s STOP -- -1
 """
+_CRASH_AND_FREEZE = f'kill -KILL "$1" || exit {_FREEZE_NEXT_START}'
 
 
 def spread_speech(name: str) -> Manifest:
@@ -103,20 +108,18 @@ def kill_head(pipeline: Pipeline) -> float:
 
 def kill_worker_during_start(pipeline: Pipeline) -> float:
     """A head that waits for a replica which has registered, and then dies, would wait for ever."""
-
-    def loading() -> Manifest | None:
-        for pod in workers:
-            obstacle = pipeline.report(pod)["obstacle"]
-            if obstacle and "is loading" in obstacle["message"] and _has_registered(pipeline, pod):
-                return pod
-        if pipeline.report(head)["ready"]:
-            # A tiny model loads in seconds, so the moment can be missed.
-            kill_head(pipeline)
-        return None
-
-    head, workers = head_of(pipeline), pipeline.pods(VOCODER)
-    kill_head(pipeline)
-    worker, struck = eventually(loading, START_TIMEOUT_SECONDS), time.monotonic()
+    workers = pipeline.pods(VOCODER)
+    with ThreadPoolExecutor(len(workers)) as pool:
+        traps = {pool.submit(pipeline.execute, pod, "sh", "-c", _FREEZE_NEXT_START): pod for pod in workers}
+        pipeline.signal(head_of(pipeline))
+        # A starting head admits one replica of its choice, and no other while that one loads.
+        sprung = next(as_completed(traps))
+        worker = traps.pop(sprung)
+        for other in traps.values():
+            pipeline.execute(other, "touch", _CALLED_OFF)
+    sprung.result()
+    assert not pipeline.report(head_of(pipeline))["ready"], "the head has started without the replica"
+    struck = time.monotonic()
     pipeline.signal(worker)
     return struck
 
@@ -190,10 +193,3 @@ def _head_among(pods: list[Manifest]) -> Manifest:
 
 def _restarts(pod: Manifest) -> int:
     return int(pod["status"]["containerStatuses"][0]["restartCount"])
-
-
-def _has_registered(pipeline: Pipeline, worker: Manifest) -> bool:
-    """Whether it has a connection to the head beside its agent's."""
-    head_ip = head_of(pipeline)["status"]["podIP"]
-    ports = (c.remote_port for c in sockets(pipeline, worker)[1] if c.remote_ip == head_ip)
-    return any(port != CONTROL_PORT and port not in _NOTICE_PORTS for port in ports)
