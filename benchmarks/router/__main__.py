@@ -70,7 +70,7 @@ def p95_vs_service(rounds: int) -> float:
         routing(MEMBER, SECOND_ROUTER) as other,
         haproxy.running(ROUTERS_SERVICE, haproxy.AS_A_SERVICE, [one.url, other.url]) as routers,
         haproxy.running(SERVICE, haproxy.AS_A_SERVICE, HEADS) as service,
-        haproxy.running(RIVAL, haproxy.LEASTCONN, HEADS) as rival,
+        haproxy.running(RIVAL, (*haproxy.LEASTCONN, haproxy.NO_DELAY), HEADS) as rival,
     ):
         sides = {"router": routers.url, "Service": service.url, "HAProxy leastconn": rival.url}
         timings: dict[str, list[float]] = {side: [] for side in sides}

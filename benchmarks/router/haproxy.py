@@ -16,6 +16,8 @@ _PORT = 8200
 AS_A_SERVICE = ("mode tcp", "balance random(1)")
 # Each request goes to the server that has the fewest.
 LEASTCONN = ("mode http", "balance leastconn", "http-reuse always")
+# Without it, HAProxy holds a chunk back until more follow. That saves CPU, but delays first audio.
+NO_DELAY = "option http-no-delay"
 
 
 class Proxy(NamedTuple):
