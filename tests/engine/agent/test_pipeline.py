@@ -23,18 +23,23 @@ from omni_worker.engine.stalls import STALL_SECONDS
 from tests.support.engine_pods import API, AUTHORIZED, HEAD, START_SECONDS, TTS, is_whole, pods, speak
 
 STEP_TIMEOUT_SECONDS = 12
+MUTE_REPLICA = Path(__file__).parents[2] / "support" / "mute_replica"
+
+
+def kill_at(mark, vocoder):
+    eventually(lambda: mark.read(vocoder.directory / "omni-worker" / "stage-1"), timeout=START_SECONDS)
+    vocoder.kill()
 
 
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
-    """Its first vocoder is killed while it loads, which would leave the bare engine waiting for ever."""
+    """Two vocoders are killed as they start, one in each of the two waits of the engine's head."""
     order = tmp_path_factory.mktemp("fault") / "order"
     variables = injector_environment(order) | {STEP_TIMEOUT_VARIABLE: str(STEP_TIMEOUT_SECONDS)}
     with patch.dict(os.environ, variables), pods(TTS) as start:
-        head, doomed = start("talker"), start("code2wav")
-        marks = doomed.directory / "omni-worker" / "stage-1"
-        eventually(lambda: Mark.REGISTERED.read(marks), timeout=START_SECONDS)
-        doomed.kill()
+        head = start("talker")
+        kill_at(Mark.REGISTERED, start("code2wav"))
+        kill_at(Mark.LOADED, start("code2wav", **injector_environment(order, MUTE_REPLICA)))
         vocoder = start("code2wav")
         head.wait_ready(START_SECONDS)
         vocoder.wait_ready()
@@ -74,6 +79,10 @@ def test_serves_although_a_worker_was_lost_during_the_start(pipeline):
     assert [(edge.proved, edge.transports) for edge in pipeline.head.report().edges] == [
         (True, (Transport.SHARED_MEMORY,))
     ]
+
+
+def test_the_head_stops_waiting_for_a_worker_that_was_lost_after_its_handshake(pipeline):
+    assert "KeyError: b'the replica was lost'" in pipeline.head.output()
 
 
 def test_a_request_logs_no_statistics_tables(pipeline):

@@ -12,10 +12,14 @@ from collections.abc import Callable, Collection
 from types import ModuleType, SimpleNamespace
 from typing import Final, NamedTuple
 
+import zmq
+
 from omni_worker.engine.patching import Foreign, Patch, around
 
 # Ids go round, which bounds the engine's lists and metric series, yet no id comes back soon.
 REPLICA_IDS: Final = 256
+# The engine's error names it, so it says what happened.
+_LOST_SENDER: Final = b"the replica was lost"
 
 
 class Route(NamedTuple):
@@ -31,6 +35,19 @@ def next_replica_id(last: int, used: Collection[int]) -> int:
     """Id 0 is left to a stage's first replica, which the head waits for by that id."""
     around_once = [*range(last + 1, REPLICA_IDS), *range(1, last + 1)]
     return next((id_ for id_ in around_once if id_ not in used), max(used, default=0) + 1)
+
+
+def _end_wait_for_ready(address: str) -> zmq.Socket[bytes]:
+    """After the handshake the engine waits 600 s for a ready message, and watches nothing else.
+
+    A message from an unknown sender makes it raise. The socket must stay open until then, as the head
+    may not listen yet.
+    """
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+    socket.routing_id = _LOST_SENDER
+    socket.connect(address)
+    socket.send(b"")
+    return socket
 
 
 def _forgive_lost_replicas(module: ModuleType) -> None:
@@ -59,7 +76,8 @@ class Registrations:
         self._lock = threading.Lock()
         # Address of a replica that is loading -> an event descriptor that ends the head's wait for it.
         self._loading: dict[str, int] = {}
-        self._lost: set[str] = set()
+        # Address of one that was abandoned -> the socket that ends the head's wait after the handshake.
+        self._lost: dict[str, zmq.Socket[bytes]] = {}
 
     @property
     def patches(self) -> dict[str, Patch]:
@@ -86,7 +104,8 @@ class Registrations:
         with self._lock:
             if address not in self._loading:
                 return False
-            self._lost.add(address)
+            if address not in self._lost:
+                self._lost[address] = _end_wait_for_ready(address)
             os.eventfd_write(self._loading[address], 1)
             return True
 
@@ -158,7 +177,8 @@ class Registrations:
             finally:
                 with self._lock:
                     os.close(self._loading.pop(address))
-                    self._lost.discard(address)
+                    if address in self._lost:
+                        self._lost.pop(address).close(linger=0)
 
         @around(module.DistStageRuntime, "_build_remote_replica")
         def _(original: Callable[..., Foreign], runtime: Foreign, stage: int, replica: int) -> Foreign:
