@@ -10,11 +10,12 @@ import threading
 import traceback
 from collections.abc import Callable, Collection
 from types import ModuleType, SimpleNamespace
-from typing import Final, NamedTuple
-
-import zmq
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from omni_worker.engine.patching import Foreign, Patch, around
+
+if TYPE_CHECKING:
+    import zmq
 
 # Ids go round, which bounds the engine's lists and metric series, yet no id comes back soon.
 REPLICA_IDS: Final = 256
@@ -37,12 +38,15 @@ def next_replica_id(last: int, used: Collection[int]) -> int:
     return next((id_ for id_ in around_once if id_ not in used), max(used, default=0) + 1)
 
 
-def _end_wait_for_ready(address: str) -> zmq.Socket[bytes]:
+def _end_wait_for_ready(address: str) -> "zmq.Socket[bytes]":
     """After the handshake the engine waits 600 s for a ready message, and watches nothing else.
 
     A message from an unknown sender makes it raise. The socket must stay open until then, as the head
     may not listen yet.
     """
+    # The engine brings ZMQ, and this module must import without the engine.
+    import zmq
+
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
     socket.routing_id = _LOST_SENDER
     socket.connect(address)
