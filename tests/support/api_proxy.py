@@ -16,6 +16,7 @@ _GONE = {
     "object": {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old"},
 }
 _JSON = "application/json"
+_APPLY = "application/apply-patch+yaml"
 FAILURES = ("429", "503", "reset", "lost answer")
 
 
@@ -47,6 +48,8 @@ class ApiProxy:
         self.allowances = {}
         # The share of requests that meet one of FAILURES.
         self.failure_rate = 0.0
+        # For each server-side apply in turn, dry runs included: whether it meets one of FAILURES.
+        self.failing_applies = iter(())
         # Seconds by which the watches of these plurals lag.
         self.lag = {}
         # Watches stay open, but their events are lost.
@@ -93,7 +96,8 @@ class ApiProxy:
     async def _handle(self, request):
         # The kinds take turns, so that even a short run meets each.
         its_turn = FAILURES[len(self.failures) % len(FAILURES)]
-        failure = its_turn if self._random.random() < self.failure_rate else None
+        is_chosen = request.content_type == _APPLY and next(self.failing_applies, False)
+        failure = its_turn if self._random.random() < self.failure_rate or is_chosen else None
         if failure:
             self.failures.append(failure)
         if failure == "reset" or (self.reset_on and self.reset_on in request.path_qs):

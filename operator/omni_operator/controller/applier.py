@@ -12,6 +12,7 @@ from omni_operator.controller.cache import Cache
 from omni_operator.controller.client import ApiError, Client
 from omni_operator.controller.entry import Entry, Key, controller_of, is_root
 from omni_operator.controller.kinds import Ref, ref_of
+from omni_operator.controller.progress import Action, Progress
 from omni_operator.plan.lineage import is_orphan_of
 from omni_operator.plan.model import Refusal, RefusedWrite, Writes
 from omni_operator.render.owner import Owner
@@ -49,11 +50,14 @@ class _RefusedError(Exception):
 
 
 class Applier:
-    def __init__(self, client: Client, cache: Cache, pipeline: Ref, key: Key) -> None:
+    def __init__(
+        self, client: Client, cache: Cache, pipeline: Ref, key: Key, progress: Progress | None = None
+    ) -> None:
         self._client = client
         self._cache = cache
         self._pipeline = pipeline
         self._key = key
+        self._progress = progress or Progress()
         self._planned_stages: dict[Ref, Entry | None] = {}
 
     async def settle_doubts(self) -> None:
@@ -89,6 +93,8 @@ class Applier:
             for child in writes.delete:
                 wrote |= await self._delete(child)
         except _RefusedError as error:
+            # What refused this write, such as a quota, may now refuse those whose dry runs passed.
+            self._progress.clear()
             return error.write
         return wrote
 
@@ -125,6 +131,8 @@ class Applier:
         digest = drift.digest_of(_without_scale(ref, desired))
         if entry and _is_current(ref, entry, desired, digest):
             return False
+        if dry_run and self._progress.has(Action.DRY_RUN, ref, digest):
+            return False
         try:
             if entry and not dry_run and entry.last_applied().extended:
                 await self._claim_additions(ref, entry)
@@ -140,6 +148,7 @@ class Applier:
             if error.code == HTTPStatus.CONFLICT and not entry:
                 await self._require_ours(ref)
             raise self._failure(ref, error) from error
+        self._progress.add(Action.DRY_RUN if dry_run else Action.APPLY, ref, digest)
         if not dry_run:
             log.info("%s %s", "Updated" if entry else "Created", ref)
             self._record(ref, live, digest)
@@ -234,6 +243,7 @@ class Applier:
                 raise self._failure(ref, error) from error
             answer = {}
         log.info("Deleted %s", ref)
+        self._progress.add(Action.DELETE, ref, uid)
         if answer.get("metadata", {}).get("finalizers"):
             self._cache.learn(ref.kind, answer)
         else:

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     failed: bool = False
-    # The least back-off, if the failure named one.
+    # The run failed further on than those before it, so the back-off starts over.
+    advanced: bool = False
+    # The least back-off, if the failure named one. A wake does not shorten it.
     not_before: float = 0
     # Run again then, even if nothing happens.
     again_after: float | None = None
@@ -34,6 +36,7 @@ class WorkQueue(Generic[_K]):
         self._running: set[_K] = set()
         self._timers: dict[_K, asyncio.TimerHandle] = {}
         self._failures: dict[_K, int] = {}
+        self._not_before: dict[_K, float] = {}
 
     def __len__(self) -> int:
         return len(self._wanted)
@@ -67,6 +70,9 @@ class WorkQueue(Generic[_K]):
         while True:
             key = await self._ready.get()
             self._wanted.remove(key)
+            if (wait := self._not_before.get(key, 0) - asyncio.get_running_loop().time()) > 0:
+                self._schedule(key, wait)
+                continue
             self._running.add(key)
             try:
                 outcome = await handle(key)
@@ -82,7 +88,11 @@ class WorkQueue(Generic[_K]):
 
     def _follow_up(self, key: _K, outcome: Outcome) -> None:
         failures = self._failures.pop(key, 0)
+        self._not_before.pop(key, None)
+        if outcome.advanced:
+            failures = 0
         if outcome.failed:
+            self._not_before[key] = asyncio.get_running_loop().time() + outcome.not_before
             self._failures[key] = min(failures + 1, _MAX_DOUBLINGS)
             backoff = min(_FIRST_BACKOFF_SECONDS * 2**failures, _MAX_BACKOFF_SECONDS)
             self._schedule(key, max(random.uniform(backoff / 2, backoff), outcome.not_before))

@@ -18,6 +18,7 @@ from omni_operator.controller.cache import Cache
 from omni_operator.controller.client import ApiError, Client
 from omni_operator.controller.entry import Key
 from omni_operator.controller.inquiry import Inquirer
+from omni_operator.controller.progress import Progress
 from omni_operator.controller.queue import Outcome
 from omni_operator.plan.model import Observed, RefusedWrite
 from omni_operator.plan.planner import Plan, plan
@@ -69,6 +70,7 @@ class Reconciler:
         self._recorder = events.Recorder(client)
         self._is_busy = is_busy
         self._holds: dict[Key, _Hold] = {}
+        self._progress: dict[Key, Progress] = {}
         self._owed_a_report: set[Key] = set()
         self._failing_since: dict[Key, float] = {}
         self._resting_until: dict[Key, float] = {}
@@ -80,7 +82,8 @@ class Reconciler:
         if (rest := self._resting_until.get(key, 0) - time.monotonic()) > 0:
             return Outcome(again_after=rest)
         telemetry.current_pipeline.set(f"{ref.namespace}/{ref.name}")
-        applier, cause = Applier(self._client, self._cache, ref, key), None
+        progress = self._progress.pop(key, None) or Progress()
+        applier, cause = Applier(self._client, self._cache, ref, key, progress), None
         with telemetry.RECONCILE_SECONDS.time():
             try:
                 outcome = await self._converge(key, applier)
@@ -101,6 +104,9 @@ class Reconciler:
                 result, outcome, cause = "error", Outcome(failed=True), _crash(error)
             await self._report_failure(key, applier, cause)
         telemetry.RECONCILES.labels(result).inc()
+        if result == "retry":
+            self._progress[key] = progress
+            return replace(outcome, advanced=progress.end_attempt())
         return outcome
 
     async def _report_failure(self, key: Key, applier: Applier, cause: Cause | None) -> None:
@@ -203,6 +209,7 @@ class Reconciler:
         self._inquirer.drop(key)
         self._recorder.drop(key)
         self._holds.pop(key, None)
+        self._progress.pop(key, None)
         self._owed_a_report.discard(key)
         self._failing_since.pop(key, None)
         self._resting_until.pop(key, None)

@@ -1,6 +1,7 @@
 """The reconcile of an OmniRouter."""
 
 import logging
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Final
 
@@ -10,6 +11,7 @@ from omni_operator.controller.cache import Cache
 from omni_operator.controller.client import ApiError, Client
 from omni_operator.controller.demands import DemandListener
 from omni_operator.controller.entry import Key
+from omni_operator.controller.progress import Progress
 from omni_operator.controller.queue import Outcome
 from omni_operator.plan.model import RefusedWrite
 from omni_operator.plan.objects import is_deleted
@@ -31,21 +33,27 @@ class RouterReconciler:
         self._cache = cache
         self._listener = listener
         self._installation = installation
+        self._progress: dict[Key, Progress] = {}
 
     async def reconcile(self, key: Key) -> Outcome:
         ref = self._cache.routers[key]
         telemetry.current_pipeline.set(f"{ref.namespace}/{ref.name}")
+        progress = self._progress.pop(key, None) or Progress()
         try:
-            return await self._converge(key, Applier(self._client, self._cache, ref, key))
+            outcome = await self._converge(key, Applier(self._client, self._cache, ref, key, progress))
         except StaleError as error:
             log.debug("Planning the router again: %s", error)
-            return Outcome(failed=True)
+            outcome = Outcome(failed=True)
         except ApiError as error:
             log.warning("Will retry the router: %s", error)
-            return Outcome(failed=True, not_before=error.retry_after)
+            outcome = Outcome(failed=True, not_before=error.retry_after)
+        if outcome.failed:
+            self._progress[key] = progress
+        return replace(outcome, advanced=progress.end_attempt())
 
     def forget(self, key: Key) -> None:
         self._listener.follow(key, ())
+        self._progress.pop(key, None)
 
     async def _converge(self, key: Key, applier: Applier) -> Outcome:
         await applier.settle_doubts()

@@ -1,5 +1,6 @@
 """Whatever happens to the operator or its connection, it ends where an undisturbed run does."""
 
+import itertools
 import random
 
 import pytest
@@ -105,6 +106,15 @@ def test_throttling_errors_resets_and_lost_answers(new_pipeline, proxy, history,
     live_through(lambda: None, new_pipeline, proxy, history, count)
 
     assert set(proxy.failures) == set(FAILURES)
+
+
+def test_an_edit_lands_though_no_two_writes_in_a_row_succeed(pipeline, proxy):
+    pipeline.create().settle()
+    proxy.failing_applies = itertools.cycle([False, True])
+
+    pipeline.edit(replicas=3, stages=three_stages(talker={"replicas": 2})).settle()
+
+    assert pipeline.get()["status"]["readyReplicas"] == 3
 
 
 @pytest.mark.parametrize("count", SIZES)

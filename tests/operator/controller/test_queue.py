@@ -75,14 +75,29 @@ async def test_a_key_that_raises_backs_off_and_holds_up_no_other():
     assert moments[3] - moments[2] >= 0.2
 
 
-async def test_a_failure_waits_as_long_as_the_server_asks():
+@pytest.mark.parametrize("woken", [False, True])
+async def test_a_failure_waits_as_long_as_the_server_asks(woken):
     moments = []
 
-    async def handle(_):
+    async def handle(key):
         moments.append(asyncio.get_running_loop().time())
+        if woken:
+            queue.wake(key)
         return Outcome(failed=True, not_before=0.4)
 
-    async with running(handle, "a"):
-        await until(lambda: len(moments) == 2)
+    async with running(handle, "a") as queue:
+        await until(lambda: len(moments) >= 2)
 
     assert moments[1] - moments[0] >= 0.39
+
+
+async def test_a_key_that_advances_between_its_failures_does_not_back_off_further():
+    runs = []
+
+    async def handle(key):
+        runs.append(key)
+        return Outcome(failed=True, advanced=True)
+
+    # With a back-off that doubles, this many runs would take minutes.
+    async with running(handle, "a"):
+        await until(lambda: len(runs) >= 14)
