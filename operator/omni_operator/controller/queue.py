@@ -95,6 +95,6 @@ class WorkQueue(Generic[_K]):
             self._not_before[key] = asyncio.get_running_loop().time() + outcome.not_before
             self._failures[key] = min(failures + 1, _MAX_DOUBLINGS)
             backoff = min(_FIRST_BACKOFF_SECONDS * 2**failures, _MAX_BACKOFF_SECONDS)
-            self._schedule(key, max(random.uniform(backoff / 2, backoff), outcome.not_before))
+            self._schedule(key, random.uniform(backoff / 2, backoff))
         if outcome.again_after is not None:
             self._schedule(key, outcome.again_after)
