@@ -108,6 +108,7 @@ def test_two_models_answer_on_one_url_to_the_openai_client(shared):
         client.images.generate(model="other", prompt="a cat")
     painter.delete()
     eventually(lambda: all(router.members(pod).keys() == {"stable"} for pod in router.pods()))
+    eventually(lambda: all(router.models(pod) == ["tts"] for pod in router.pods()))
 
 
 @pytest.mark.soak

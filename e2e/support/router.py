@@ -11,7 +11,7 @@ from e2e.support.api import Api
 from e2e.support.pipeline import Pipeline
 from e2e.waiting import eventually
 from omni_operator.api import labels
-from omni_router.contract import TABLE_PATH, Member, Table
+from omni_router.contract import SHARED_PORT, TABLE_PATH, Member, Table
 
 _TIMEOUT_SECONDS = 180
 
@@ -38,6 +38,11 @@ class Router:
         """The shared URL."""
         service = self.kubectl.get("service", self.name)["spec"]
         return Api(self.cluster.url(service["clusterIP"], service["ports"][0]["port"]))
+
+    def models(self, pod: Manifest) -> list[str]:
+        """What this pod serves. It follows `members` a moment later, once the router has read them."""
+        api = Api(self.cluster.url(pod["status"]["podIP"], SHARED_PORT))
+        return [model["id"] for model in api.get("/v1/models").json()["data"]]
 
     def members(self, pod: Manifest) -> dict[str, Member]:
         """As the kubelet has delivered them to this pod."""
