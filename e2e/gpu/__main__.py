@@ -23,7 +23,9 @@ from e2e.paths import LOGS
 def main(model: str, without: Sequence[str], rehearse: bool, logs: Path, is_sandboxed: bool) -> None:
     if not is_sandboxed:
         sandbox.run_again_sandboxed("e2e.gpu", f"--model={_folder(model)}", on_cpu=rehearse)
-    tiny = [name for name in TINY_MODELS if name not in without]
+    # The tiny Qwen3-TTS is there to test MPS, which a CPU does not have.
+    left_out = [*without, QWEN3_TTS] if rehearse else without
+    tiny = [name for name in TINY_MODELS if name not in left_out]
     speech = QWEN3_TTS if rehearse else REAL_SIZE_TTS
     with sandbox.workplace([*tiny, *([] if model else [speech])], logs) as directory:
         test, models = Run(directory=directory, logs=logs, on_cpu=rehearse), directory / "models"

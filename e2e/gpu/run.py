@@ -11,11 +11,11 @@ from pathlib import Path
 import psutil
 
 from e2e.cluster.kubectl import Manifest
-from e2e.engine.models import GLM_IMAGE, QWEN3_OMNI
+from e2e.engine.models import GLM_IMAGE, QWEN3_OMNI, QWEN3_TTS
 from e2e.gpu import comparison, specs
 from e2e.gpu.comparison import ENGINE, OURS, Effort, Speaker
 from e2e.gpu.serving import Instance, bare_engine, under_workers
-from e2e.gpu.trials import Trial
+from e2e.gpu.trials import KillUnderMps, Trial
 from e2e.support.api import Api
 
 _MOST_FIRST_AUDIO = 1.05
@@ -24,6 +24,7 @@ _SPEECH_TRIALS = (Trial("slow", "code2wav"), Trial("kill", "code2wav"), Trial("h
 _TINY = {
     QWEN3_OMNI: (specs.omni, Api.chat, [Trial("crash", "code2wav")]),
     GLM_IMAGE: (specs.image, Api.draw, [Trial("slow", "dit"), Trial("hang", "dit"), Trial("hang", "ar")]),
+    QWEN3_TTS: (specs.speech_under_mps, Api.speak, [KillUnderMps("kill", "code2wav")]),
 }
 TINY_MODELS = tuple(_TINY)
 _REHEARSAL = Effort(lone_requests=5, rounds=1, streams=4, frames=30)

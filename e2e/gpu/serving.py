@@ -1,11 +1,10 @@
 """A pipeline as plain processes: under `omni-worker` as its pods would run it, or as the bare engine."""
 
-import itertools
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import metadata
@@ -45,7 +44,7 @@ exec "$@"
 """
 
 
-def confined(directory: Path) -> list[str]:
+def _confined(directory: Path) -> list[str]:
     """Goes before a command, to run it as a user who is not root."""
     if Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]:
         # The user may read everything, as the clone or its Python may lie in root's home.
@@ -72,15 +71,20 @@ class Instance:
     # By stage name. Stages that share GPUs have the same one.
     containers: dict[str, Container]
     fault_order: Path
-    # Starts one more replica of a stage, in a container of its own and with the head's compile cache.
-    add_replica: Callable[[str], Container]
+
+    @property
+    def _head(self) -> Container:
+        return self.containers[self.plan.stages[0].name]
 
     def wait_ready(self) -> None:
         def ready() -> bool:
             for name, container in self.containers.items():
                 if not container.is_running():
                     raise SetupError(f"{name} has ended:\n{container.output()[-3000:]}")
-            return all(container.is_ready() for container in self.containers.values())
+            # An instance is ready as soon as one copy of each stage is.
+            stages = zip(self._head.report().stages, self.plan.stages, strict=True)
+            is_whole = all(found.replicas == wanted.copies for found, wanted in stages)
+            return is_whole and all(container.is_ready() for container in self.containers.values())
 
         eventually(
             ready, START_SECONDS, what=f"{self.plan.pipeline} to be ready", longest_pause=_LOOK_SECONDS
@@ -93,23 +97,27 @@ class Instance:
     def restarts(self, stage: str, **labels: str) -> float:
         return float(self.containers[stage].metric("omni_stage_restarts_total", stage=stage, **labels))
 
+    def runners_use_mps(self) -> bool:
+        """Asks the head's MPS daemon for its clients, since a runner that cannot reach it works without."""
+        command = ["nsenter", f"--target={self._head.agent().pid}", "--pid", "nvidia-cuda-mps-control"]
+        env = os.environ | {"CUDA_MPS_PIPE_DIRECTORY": str(self._head.directory / "omni-worker" / "mps")}
+        _heading, *clients = subprocess.check_output(command, input="ps\n", env=env, text=True).splitlines()
+        return len(list(filter(None, clients))) >= sum(stage.copies for stage in self.plan.stages)
+
 
 @contextmanager
-def under_workers(
-    spec: Manifest, directory: Path, subnet: str, logs: Path, variables: Mapping[str, str] | None = None
-) -> Iterator[Instance]:
+def under_workers(spec: Manifest, directory: Path, subnet: str, logs: Path) -> Iterator[Instance]:
     """Returns at once, so that pipelines load together. `subnet` is like 127.0.1."""
     head, order = f"{subnet}.2", directory / "fault"
     resolved = resolve(parse_spec(spec))
     plan = launch_plan(resolved, pipeline=directory.name, namespace="default")
     server = plan.server.model_copy(update={"peers_host": None, "args": (f"--host={head}",)})
     plan = plan.model_copy(update={"server": server})
-    command = [*confined(directory), *OMNI_WORKER]
-    addresses = (f"{subnet}.{number}" for number in itertools.count(2))
+    command = [*_confined(directory), *OMNI_WORKER]
 
-    def start(stages: Sequence[str], home: Path) -> Container:
-        address = next(addresses)
-        env = _environment(home, address) | injector_environment(order) | dict(variables or {})
+    def start(stages: Sequence[str], number: int) -> Container:
+        address = f"{subnet}.{2 + number}"
+        env = _environment(directory / f"home{number}", address) | injector_environment(order)
         env[STEP_TIMEOUT_VARIABLE] = str(STEP_TIMEOUT_SECONDS)
         role = "head" if address == head else "worker"
         container = Container(
@@ -133,9 +141,8 @@ def under_workers(
         containers: dict[str, Container] = {}
         for number, group in enumerate(resolved.groups):
             names = [stage.name for stage in group.stages]
-            containers |= dict.fromkeys(names, start(names, directory / f"home{number}"))
-        api = Api(f"http://{head}:{API_PORT}")
-        yield Instance(plan, api, containers, order, lambda stage: start([stage], directory / "home0"))
+            containers |= dict.fromkeys(names, start(names, number))
+        yield Instance(plan, Api(f"http://{head}:{API_PORT}"), containers, order)
 
 
 def _keep_log(container: Container, log: Path) -> None:
@@ -174,7 +181,7 @@ def bare_engine(spec: Manifest, directory: Path, address: str, logs: Path) -> It
     serve += [f"--deploy-config={file}", f"--host={address}"]
     serve += [f"--stage-init-timeout={START_SECONDS}", f"--init-timeout={START_SECONDS}"]
     with log.open("wb") as output:
-        command = [*AS_PID_1, *confined(directory), *serve]
+        command = [*AS_PID_1, *_confined(directory), *serve]
         process = subprocess.Popen(command, env=os.environ | env, stdout=output, stderr=output)
     try:
         yield BareEngine(Api(f"http://{address}:{API_PORT}"), process, log)

@@ -35,6 +35,16 @@ def speech_on_one_gpu(model: Path, *, on_cpu: bool) -> Manifest:
     return spec | {"stages": [talker, vocoder]}
 
 
+def crowded(spec: Manifest, *, mps: bool, copies: int) -> Manifest:
+    """Adds `gpu.mps` and copies of the vocoder to a spec from `speech_on_one_gpu`."""
+    talker, vocoder = spec["stages"]
+    return spec | {"gpu": {"mps": mps}, "stages": [talker, vocoder | {"copies": copies}]}
+
+
+def speech_under_mps(model: Path, *, on_cpu: bool) -> Manifest:
+    return crowded(speech_on_one_gpu(model, on_cpu=on_cpu), mps=True, copies=2)
+
+
 def omni(model: Path, *, on_cpu: bool) -> Manifest:
     if on_cpu:
         return _spec(manifests.omni("omni", model=str(model)))

@@ -42,6 +42,23 @@ class Trial:
         assert ask(instance.api) == expected, "the answer after the restart is another"
 
 
+@dataclass(frozen=True)
+class KillUnderMps(Trial):
+    """The worker must replace the MPS daemon, and restart the runners that were not killed too."""
+
+    def run(self, instance: Instance, ask: Callable[[Api], object]) -> None:
+        expected = ask(instance.api)
+        assert instance.runners_use_mps(), "the runners do not use MPS"
+        instance.model_process(self.stage).kill()
+        eventually(
+            lambda: all(instance.restarts(stage.name) >= stage.copies for stage in instance.plan.stages),
+            what="every runner to be stopped",
+        )
+        instance.wait_ready()
+        assert ask(instance.api) == expected, "the answer after the restart is another"
+        assert instance.runners_use_mps(), "the runners do not use MPS after the restart"
+
+
 def _fails(api: Api, ask: Callable[[Api], object]) -> bool:
     """A time-out is no such failure, as it means that the request hung."""
     try:
